@@ -1,0 +1,1 @@
+"""What the numerical modules share: input checks, labels, chunking and linear algebra."""

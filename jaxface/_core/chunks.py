@@ -1,0 +1,140 @@
+"""Bounded memory and few compilations: budgets, rounded shapes and work in chunks."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxface._core import inputs
+from jaxface._core.inputs import AnyArray
+
+T = TypeVar("T")
+
+HOST_BUDGET = 2**30
+# A CPU works fastest on chunks that stay in its cache, however much memory there is.
+CACHE_BYTES = 2**22
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def memory_budget(requested: int | None = None) -> int:
+    """Returns the bytes allowed for temporaries: 1 GiB, or a third of an accelerator's memory."""
+    if requested is not None:
+        if requested <= 0:
+            raise ValueError(f"memory_budget must be a positive number of bytes, not {requested}")
+        return int(requested)
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("bytes_limit", 3 * HOST_BUDGET) // 3
+
+
+def round_up(size: int, at_least: int = 1) -> int:
+    """Rounds up by at most an eighth, to a multiple of `at_least`, so near sizes compile once.
+
+    >>> [round_up(size) for size in (10, 200, 201, 1000)]
+    [10, 208, 208, 1024]
+    """
+    step = max(at_least, 1 << max(int(size).bit_length() - 4, 0))
+    return -(-int(size) // step) * step
+
+
+def power_of_two(size: int) -> int:
+    """Returns the smallest power of two that is at least `size`."""
+    return 1 << max(int(size) - 1, 0).bit_length()
+
+
+def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int = 1) -> int:
+    """Returns a power of two of rows within the budget; on a CPU, near the cache's size too."""
+    rows = memory_budget(budget) // bytes_per_row
+    if on_cpu():
+        rows = min(rows // cores(), max(CACHE_BYTES // bytes_per_row, at_least))
+    return 1 << max(rows.bit_length() - 1, 0)
+
+
+def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:
+    """Lengthens the first axis to `rows`."""
+    if len(x) == rows:
+        return x
+    xp: Any = np if isinstance(x, np.ndarray) else jnp
+    return xp.concatenate([x, xp.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
+
+
+def map_chunks(function: Callable[[Any], Any], rows: Any, chunk: int) -> Any:
+    """Applies a function of a batch of rows (any pytree) to `chunk` rows at a time, on device."""
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= chunk:
+        return function(rows)
+    chunks = -(-count // chunk)
+    chunk = -(-count // chunks)
+
+    def split(leaf: AnyArray) -> jax.Array:
+        # Padding repeats a real row, on which the function and its derivative are well behaved.
+        padding = [(0, chunks * chunk - count)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, chunk, *leaf.shape[1:])
+
+    results = lax.map(jax.checkpoint(function), jax.tree.map(split, rows))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def map_rows(
+    function: Callable[[Any, jax.Array], jax.Array], parameters: Any, x: AnyArray, chunk: int
+) -> AnyArray:
+    """Returns `function(parameters, x)` for a module-level function that treats rows separately.
+
+    Rows on the host go through in padded pieces on all cores, so a new batch size rarely compiles.
+    Their result stays in NumPy.
+    """
+    if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
+        return _map_rows(function, parameters, x, chunk)
+    size = min(chunk, max(power_of_two(len(x)), 4))
+
+    def run(start: int) -> np.ndarray:
+        piece = x[start : start + size]
+        result = _map_rows(function, parameters, pad_rows(piece, size), size)
+        return np.asarray(result)[: len(piece)]
+
+    return np.concatenate(in_threads(run, range(0, max(len(x), 1), size)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _map_rows(function: Callable[..., Any], parameters: Any, x: jax.Array, chunk: int) -> jax.Array:
+    return map_chunks(functools.partial(function, parameters), x, chunk)
+
+
+def to_device(x: AnyArray) -> jax.Array:
+    """Returns a result of `map_rows` as a JAX array."""
+    return jax.device_put(x) if isinstance(x, np.ndarray) else x
+
+
+def cores() -> int:
+    """Returns the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(cores(), thread_name_prefix="jaxface")
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """Maps over items on all cores. Calls must not nest, and Ctrl-C drops the items not begun.
+
+    XLA runs a loop on one core but releases the interpreter lock, so threads scale.
+    """
+    if len(items) == 1:
+        return [function(items[0])]
+    x64, device = jax.enable_x64.value, jax.default_device.value  # Both are local to a thread.
+
+    def run(item: Any) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(item)
+
+    results: Iterable[T] = _pool().map(run, items)
+    return list(results)

@@ -1,0 +1,126 @@
+"""Integer labels as a pytree with static class sizes, and the weights of classes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxface._core import inputs
+from jaxface._core.inputs import AnyArray
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ClassLayout:
+    """Stands in for labels where they would be traced.
+
+    Layouts with equal `counts` share a compiled program and can be stacked for ``vmap``.
+    """
+
+    classes: AnyArray  # [K] the distinct labels, ascending
+    codes: AnyArray  # [N] each row's index into `classes`
+    order: AnyArray  # [N] the rows, sorted by class
+    counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # rows a class
+
+
+def class_layout(y: Any) -> ClassLayout:
+    """Returns the layout of concrete integer labels [N].
+
+    >>> class_layout([7, 100, 3, 7]).counts
+    (1, 2, 1)
+    """
+    if isinstance(y, ClassLayout):
+        return y
+    if inputs.is_traced(y):
+        raise ValueError(
+            "the labels are traced, but they set array shapes: "
+            "build svm.class_layout(y) outside jit or vmap and pass that in place of y"
+        )
+    y = np.asarray(y)
+    if y.ndim != 1:
+        raise ValueError(f"y must have the shape [rows], not {list(y.shape)}")
+    if y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.round(y)).all():
+        y = y.astype(np.int64)
+    if y.dtype.kind not in "iub":
+        raise ValueError(
+            f"y must hold integer labels with no NaN, not {y.dtype}; "
+            "jaxface.estimators and jaxface.recognizer take names"
+        )
+    classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        raise ValueError(f"y must hold at least two classes, not {len(classes)} class")
+    order = np.argsort(codes, kind="stable")
+    return ClassLayout(
+        classes, codes.astype(np.int32), order.astype(np.int32), tuple(counts.tolist())
+    )
+
+
+def weighted_layout(
+    y: Any, rows: int, sample_weight: Any, class_weight: Any
+) -> tuple[ClassLayout, AnyArray, AnyArray]:
+    """Checks a classifier's labels and weights.
+
+    Args:
+        y: Labels [N], or their layout.
+        rows: N.
+        sample_weight: None or [N].
+        class_weight: None, "balanced", a mapping from label to weight, or [K].
+
+    Returns:
+        The layout, the rows' weights [N] and the classes' weights [K].
+    """
+    layout = class_layout(y)
+    if layout.codes.shape != (rows,):
+        raise ValueError(f"x has {rows} rows, but y has {layout.codes.shape[0]} labels")
+    sample_weight = inputs.as_weights(sample_weight, rows)
+    if isinstance(class_weight, str):
+        if class_weight != "balanced":
+            raise ValueError(f"the only named class_weight is 'balanced', not {class_weight!r}")
+        class_weight = _balanced(_class_totals(layout, sample_weight))
+    elif isinstance(class_weight, Mapping):
+        class_weight = _by_label(layout, class_weight)
+    class_weight = inputs.as_weights(class_weight, len(layout.counts), "class_weight")
+    on_host = all(isinstance(a, np.ndarray) for a in (layout.codes, sample_weight, class_weight))
+    if on_host and np.count_nonzero(_class_totals(layout, sample_weight) * class_weight) < 2:
+        raise ValueError("at least two classes must have rows of positive weight, not 1 class")
+    return layout, sample_weight, class_weight
+
+
+def _class_totals(layout: ClassLayout, sample_weight: AnyArray) -> AnyArray:
+    if isinstance(layout.codes, np.ndarray) and isinstance(sample_weight, np.ndarray):
+        return np.bincount(layout.codes, sample_weight)
+    return jnp.bincount(layout.codes, sample_weight, length=len(layout.counts))
+
+
+def _balanced(totals: AnyArray) -> AnyArray:
+    present = totals > 0
+    return present * totals.sum() / (present.sum() * (totals + ~present))
+
+
+def _by_label(layout: ClassLayout, weights: Mapping[Any, Any]) -> AnyArray:
+    if not inputs.is_traced(layout):
+        unknown = set(weights) - set(layout.classes.tolist())
+        if unknown:
+            raise ValueError(f"class_weight names labels that are not in y: {list(unknown)}")
+    xp: Any = jnp if inputs.is_traced(layout, list(weights.values())) else np
+    by_class = xp.ones(len(layout.counts))
+    for label, weight in weights.items():
+        by_class = xp.where(layout.classes == label, weight, by_class)
+    return by_class
+
+
+def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
+    """Returns `classes[codes]`, in NumPy if JAX's integers are too narrow for the labels."""
+    if inputs.is_traced(classes):
+        return classes[codes]
+    classes = np.asarray(classes)
+    narrowed = classes.astype(inputs.working_dtype(classes))
+    fits = np.array_equal(narrowed, classes)
+    if not inputs.is_traced(codes):
+        return jax.device_put(narrowed[np.asarray(codes)]) if fits else classes[np.asarray(codes)]
+    if not fits:
+        raise ValueError("labels beyond 32 bits need jax_enable_x64 under jit or vmap")
+    return jnp.asarray(narrowed)[codes]

@@ -1,0 +1,66 @@
+"""Linear algebra at full precision."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxface._core.inputs import AnyArray
+
+
+def matmul(a: AnyArray, b: AnyArray) -> Array:
+    """Multiplies in the inputs' own precision; GPUs and TPUs round them further by default."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def weighted_mean(x: Array, weights: Array) -> Array:
+    """Returns the mean [D] of rows [N, D]. A second pass removes the first one's rounding."""
+    shares = weights / jnp.sum(weights)
+    rough = matmul(shares, x)
+    return rough + matmul(shares, x - rough)
+
+
+def solve_semidefinite(
+    operator: Callable[[Array], Array],
+    target: Array,
+    *,
+    max_steps: int,
+    precondition: Callable[[Array], Array] = lambda vector: vector,
+) -> Array:
+    """Solves a symmetric, possibly singular system by conjugate residuals. It is differentiable.
+
+    Unlike conjugate gradients, the method minimises the residual. If the target is partly outside
+    the operator's range, it ends at a finite least-squares solution where they would diverge.
+    """
+    eps = jnp.finfo(target.dtype).eps
+
+    def dot(a: Array, b: Array) -> Array:
+        return jnp.sum(a * b)
+
+    def solve(apply: Callable[[Array], Array], target: Array) -> Array:
+        size = jnp.max(jnp.abs(target))
+        size = jnp.where(size > 0, size, 1)  # Solving at unit size keeps squares in range.
+        target = target / size
+
+        def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            x, residual, direction, image, energy, largest, count, _ = state
+            smoothed = precondition(residual)
+            pushed = apply(smoothed)
+            new_energy = dot(smoothed, pushed)
+            norm = dot(smoothed, residual)
+            largest = jnp.maximum(largest, new_energy / jnp.where(norm > 0, norm, 1))
+            # What is left lies in the null space once its Rayleigh quotient is rounding error.
+            useful = (norm > smallest_norm) & (new_energy > 4 * eps * largest * norm)
+            momentum = new_energy / energy
+            direction = smoothed + momentum * direction
+            image = pushed + momentum * image
+            length = jnp.where(useful, new_energy / dot(image, precondition(image)), 0)
+            x, residual = x + length * direction, residual - length * image
+            return x, residual, direction, image, new_energy, largest, count + 1, useful
+
+        smallest_norm = (4 * eps) ** 2 * dot(target, precondition(target))
+        zero, one = jnp.zeros_like(target), jnp.ones_like(size)
+        start = (zero, target, zero, zero, one, 0 * one, jnp.int32(0), jnp.bool_(True))
+        return size * lax.while_loop(lambda s: s[-1] & (s[-2] < max_steps), step, start)[0]
+
+    return lax.custom_linear_solve(operator, target, solve, symmetric=True)

@@ -1,0 +1,30 @@
+"""Multiclass support vector machines that give LIBSVM's answers.
+
+>>> model = fit([[0.0], [1.0], [4.0], [5.0]], [7, 7, 3, 3])
+>>> predict(model, [[0.5], [6.0]]).tolist()
+[7, 3]
+"""
+
+from jaxface._core.labels import ClassLayout, class_layout
+from jaxface.status import check
+from jaxface.svm.dual import DualSolution, Info
+from jaxface.svm.fitting import fit, solve_dual
+from jaxface.svm.model import Model
+from jaxface.svm.prediction import pairwise_decision, predict, predict_proba, scores
+from jaxface.svm.schedule import Schedule
+
+__all__ = [
+    "ClassLayout",
+    "DualSolution",
+    "Info",
+    "Model",
+    "Schedule",
+    "check",
+    "class_layout",
+    "fit",
+    "pairwise_decision",
+    "predict",
+    "predict_proba",
+    "scores",
+    "solve_dual",
+]

@@ -1,0 +1,197 @@
+"""Solves buckets from the host, which can use every core, report progress and change precision."""
+
+import contextlib
+import functools
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxface._core import chunks
+from jaxface.status import Status
+from jaxface.svm import batch, cache, problems, working_set
+from jaxface.svm.dual import DualSolution
+from jaxface.svm.problems import Bucket, Data
+from jaxface.svm.schedule import Schedule
+
+# Told how much of a fit's work, in units of `problems.work_of`, has just been done.
+Report = Callable[[float], Any]
+
+_LEAST_JOB_WORK, _MOST_JOB_WORK = 1e5, 2e7
+_SECONDS_BETWEEN_PAUSES = 0.5
+
+
+def ignore(work: float) -> None:
+    del work
+
+
+def _job_length(bucket: Bucket, schedule: Schedule) -> int:
+    """Returns how many problems a job takes: enough to pay for it, and few enough for Ctrl-C."""
+    if not schedule.is_direct(bucket.size):
+        return 1
+    count, work = len(bucket.pairs), problems.work_of(bucket.size)
+    jobs = max(min(chunks.cores(), int(count * work / _LEAST_JOB_WORK)), 1)
+    return min(-(-count // jobs), chunks.power_of_two(int(_MOST_JOB_WORK / work)))
+
+
+def _in_jobs(
+    function: Callable[[Bucket, Any], Any], bucket: Bucket, extra: Any, length: int, report: Report
+) -> Any:
+    """Runs `function` on slices of a bucket and of `extra`, `length` problems long, on all cores."""
+    count, work = len(bucket.pairs), problems.work_of(bucket.size)
+
+    def run(first: int) -> Any:
+        # The last job ends at the bucket's end, so that all jobs have one shape.
+        overlap = max(first + length - count, 0)
+        window = slice(first - overlap, first - overlap + length)
+        part = jax.tree.map(lambda rows: rows[window], (bucket, extra))
+        result = jax.tree.map(lambda rows: np.asarray(rows)[overlap:], function(*part))
+        report((length - overlap) * work)
+        return result
+
+    results = chunks.in_threads(run, range(0, count, length))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+
+
+def _descend(
+    data: Data,
+    bucket: Bucket,
+    start: np.ndarray | None,
+    schedule: Schedule,
+    length: int,
+    report: Report,
+) -> DualSolution:
+    """Does what `batch.descend` does, in jobs of `length` problems. The result is in NumPy."""
+    if schedule.is_direct(bucket.size):
+        solve = functools.partial(batch.descend, data, schedule=schedule)
+        return _in_jobs(solve, bucket, start, length, report)
+
+    interrupted = threading.Event()
+    storages: queue.SimpleQueue[Array] = queue.SimpleQueue()  # Fresh memory is slow to touch.
+    max_steps = np.int32(batch.step_budget(data, bucket.size, schedule))
+
+    def decompose(one: Bucket, start: np.ndarray | None) -> DualSolution:
+        try:
+            storage = storages.get_nowait()
+        except queue.Empty:
+            shape = cache.storage_shape(data.gram, bucket.size, schedule)
+            storage = jnp.zeros(shape, data.limit.dtype)
+        rows, state = _begin(data, one, start, storage, schedule)
+        rounds = max(10**10 // (bucket.size * 256 * (data.gram.floats_per_row() + 16)), 1)
+        while True:
+            began = time.monotonic()
+            state, solution = _resume(data, one, rows, state, max_steps, rounds, schedule)
+            if not np.asarray(state.running) or interrupted.is_set():
+                break
+            if time.monotonic() - began < _SECONDS_BETWEEN_PAUSES / 2:
+                rounds *= 2
+        if np.asarray(solution.info.status) != Status.INVALID:
+            storages.put(state.cache.rows)
+        return solution
+
+    try:
+        return _in_jobs(decompose, bucket, start, 1, report)
+    finally:
+        interrupted.set()
+
+
+@functools.partial(jax.jit, static_argnames="schedule", donate_argnames="storage")
+def _begin(
+    data: Data, one: Bucket, start: Array | None, storage: Array, schedule: Schedule
+) -> tuple[Any, working_set.State]:
+    """Returns the problem's own rows, unless it shares a stored matrix, and its first state."""
+    gram, box = problems.problem_of(data, one.pairs[0], one.size)
+    state = working_set.start(gram, box, None if start is None else start[0], storage, schedule)
+    return gram if gram.floats_per_row() and not data.all_rows else None, state
+
+
+@functools.partial(jax.jit, static_argnames="schedule", donate_argnames="state")
+def _resume(
+    data: Data,
+    one: Bucket,
+    rows: Any,
+    state: working_set.State,
+    max_steps: Array,
+    rounds: Array,
+    schedule: Schedule,
+) -> tuple[working_set.State, DualSolution]:
+    gram, box = problems.problem_of(data, one.pairs[0], one.size)
+    gram = gram if rows is None else rows
+    state = working_set.advance(gram, box, state, data.tol, max_steps, rounds, schedule)
+    solution = working_set.conclude(gram, box, state, data.tol)
+    return state, jax.tree.map(lambda leaf: leaf[None], solution)
+
+
+def solve(
+    data: Data,
+    buckets: Sequence[Bucket],
+    starts: Sequence[Any],
+    schedule: Schedule,
+    mesh: Mesh | None,
+    precise_data: Callable[[], Data],
+    report: Report = ignore,
+) -> tuple[list[DualSolution], bool]:
+    """Solves all buckets. Returns their solutions, and whether float64 had to finish any.
+
+    `precise_data` builds the data again in float64. It is called only if needed.
+    """
+    solutions = []
+    for bucket, start in zip(buckets, starts, strict=True):
+        if schedule.on_cpu and mesh is None:
+            length = _job_length(bucket, schedule)
+            solutions.append(_descend(data, bucket, start, schedule, length, report))
+        else:
+            solutions.append(batch.solve(data, bucket, start, schedule, mesh, complete=False))
+            report(len(bucket.pairs) * problems.work_of(bucket.size))
+    if not any(np.asarray(solution.info.status).any() for solution in solutions):
+        return solutions, False
+    host = Schedule(on_cpu=True, memory_budget=min(schedule.memory_budget, chunks.HOST_BUDGET))
+    with float64_on_host():
+        data = precise_data()
+        return [_refine(data, *one, host) for one in zip(buckets, solutions, strict=True)], True
+
+
+@contextlib.contextmanager
+def float64_on_host() -> Iterator[None]:
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
+def _refine(data: Data, bucket: Bucket, solution: DualSolution, schedule: Schedule) -> DualSolution:
+    """Solves again, on float64 `data`, the problems that did not converge. The result is in NumPy.
+
+    SMO carries on where only precision stopped it. What stalls goes to the interior-point method.
+    """
+    solution = jax.tree.map(
+        lambda leaf: np.array(leaf, np.float64 if leaf.dtype.kind == "f" else None), solution
+    )
+    status = solution.info.status
+
+    def retry(failed: np.ndarray, restart: bool) -> None:
+        if not (count := np.count_nonzero(failed)):
+            return
+        # Whole jobs of a fixed length compile once, however many problems failed.
+        length = min(4 * schedule.lanes(bucket.size, 1), len(failed)) if bucket.size <= 64 else 1
+        chosen = np.resize(np.flatnonzero(failed), -(-count // length) * length)
+        before = jax.tree.map(lambda leaf: leaf[chosen], solution)
+        subset, start = Bucket(bucket.pairs[chosen], bucket.size), np.nan_to_num(before.beta)
+        if restart:
+            finish = functools.partial(batch.finish, data, schedule=schedule)
+            start = _in_jobs(finish, subset, np.ones(len(chosen), bool), length, ignore)
+        after = _descend(data, subset, start, schedule, length, ignore)
+        for leaf, new in zip(*map(jax.tree.leaves, (solution, after)), strict=True):
+            leaf[chosen] = new
+
+    if batch.can_finish(data, bucket.size, schedule):
+        retry((status != Status.CONVERGED) & (status != Status.STEP_LIMIT), restart=False)
+        retry(status != Status.CONVERGED, restart=True)
+    else:
+        retry(status != Status.CONVERGED, restart=False)
+    return solution

@@ -1,0 +1,52 @@
+"""How the SVM's work is cut up for a device. No setting here changes the problem being solved."""
+
+import dataclasses
+from typing import Self
+
+from jaxface._core import chunks
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The solver's settings for one kind of device.
+
+    Attributes:
+        on_cpu: Whether to solve a few problems at a time, or as many as fit in lockstep.
+        memory_budget: Bytes for the Gram matrix, kernel caches and chunks.
+        fused: Whether working sets run in the Mosaic GPU kernel (Hopper, JAX 0.11 or newer).
+    """
+
+    on_cpu: bool
+    memory_budget: int
+    fused: bool = False
+
+    @classmethod
+    def default(cls, memory_budget: int | None = None, *, fused: bool = False) -> Self:
+        """Returns the schedule for JAX's default device."""
+        return cls(chunks.on_cpu(), chunks.memory_budget(memory_budget), fused)
+
+    @property
+    def working_set(self) -> int:
+        """The number of variables that one round of the decomposition optimises."""
+        return 256 if self.on_cpu else 1024
+
+    def is_direct(self, size: int) -> bool:
+        """Returns whether SMO takes a problem whole, with no decomposition."""
+        return size <= self.working_set or (size <= 512 and 8 * size**2 <= self.memory_budget)
+
+    def lanes_within_budget(self, floats_per_problem: int) -> int:
+        """Returns how many problems fit at once, allowing for float64 and a working copy."""
+        return max(self.memory_budget // (16 * floats_per_problem), 1)
+
+    def lanes(self, size: int, floats_per_problem: int) -> int:
+        """Returns how many problems to solve under one vmap, which waits for its slowest lane."""
+        most = self.lanes_within_budget(floats_per_problem)
+        if not self.on_cpu:
+            return most
+        return 1 if size > 64 else min(most, max(512 // chunks.power_of_two(size), 16))
+
+    def cache_rows(self, size: int, itemsize: int) -> int:
+        """Returns how many kernel rows each thread's cache holds."""
+        if not self.on_cpu:
+            return 0
+        return min(size, 2048, self.memory_budget // (chunks.cores() * size * itemsize))

@@ -1,0 +1,114 @@
+"""Second-order SMO (Fan, Chen and Lin 2005) on a block whose kernel matrix is at hand."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxface.svm import dual
+
+_FAR = 1e30
+_LEAST_CURVATURE = 1e-12  # As in LIBSVM: a flat or concave direction is followed to its bound.
+
+
+class Block(NamedTuple):
+    """A block of n variables, and the ways to read it that differ between XLA and a GPU kernel."""
+
+    index: Array  # [n] 0, 1, ...
+    diagonal: Array  # [n]
+    lower: Array  # [n]
+    upper: Array  # [n]
+    row: Callable[[Array], Array]  # i -> K[i]
+    at: Callable[[Array, Array], Array]  # vector, i -> vector[i]
+    largest: Callable[[Array], Array]  # vector -> max(vector)
+
+
+def _near_argmax(block: Block, values: Array) -> Array:
+    """Returns the argmax of mostly positive values as one integer max, blurring near ties.
+
+    Positive floats order as their bits do, and the index takes the place of the lowest bits.
+    """
+    low_bits = (1 << (values.shape[0] - 1).bit_length()) - 1
+    bits = lax.bitcast_convert_type(values, block.index.dtype)
+    return block.largest((bits & ~low_bits) | block.index) & low_bits
+
+
+def step(block: Block, beta: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
+    """Raises the worst violator and lowers the partner that gains most with it.
+
+    Gradients are compared relative to `level`, so that a large bias does not blur them.
+    """
+    at, headroom, legroom = block.at, block.upper - beta, beta - block.lower
+    i = _near_argmax(block, jnp.where(beta < block.upper, gradient - level, -1.0))
+    row = block.row(i)
+    slope = jnp.where(beta > block.lower, at(gradient, i) - gradient, 0.0)
+    curvature = jnp.maximum(at(block.diagonal, i) + block.diagonal - 2 * row, _LEAST_CURVATURE)
+    j = _near_argmax(block, jnp.where(slope > 0, slope * slope / curvature, 0.0))
+    length = jnp.minimum(at(jnp.minimum(slope / curvature, legroom), j), at(headroom, i))
+    length = jnp.maximum(length, 0.0)
+    raised = jnp.where(length >= headroom, block.upper, beta + length)
+    lowered = jnp.where(length >= legroom, block.lower, beta - length)
+    beta = jnp.where(block.index == i, raised, jnp.where(block.index == j, lowered, beta))
+    return beta, gradient - length * (row - block.row(j))
+
+
+def iterate(
+    block: Block, beta: Array, gradient: Array, tol: Array, max_steps: Array
+) -> tuple[Array, Array]:
+    """Steps until the block's KKT gap is within `tol`. Returns beta and the number of steps."""
+    steps_per_check = min(16, max(beta.shape[0] // 2, 2))
+
+    def measured(beta: Array, gradient: Array, steps: Array) -> tuple[Array, ...]:
+        highest = block.largest(jnp.where(beta < block.upper, gradient, -_FAR))
+        lowest = -block.largest(jnp.where(beta > block.lower, -gradient, -_FAR))
+        return beta, gradient, steps, highest - lowest, lowest
+
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        beta, gradient, steps, gap, lowest = state
+        level = lowest - gap
+        beta, gradient = lax.fori_loop(
+            0, steps_per_check, lambda _, pair: step(block, *pair, level), (beta, gradient)
+        )
+        return measured(beta, gradient, steps + steps_per_check)
+
+    start = measured(beta, gradient, jnp.int32(0))
+    end = lax.while_loop(lambda state: (state[3] > tol) & (state[2] < max_steps), advance, start)
+    return end[0], end[2]
+
+
+def _element(values: Array, i: Array) -> Array:
+    return lax.dynamic_index_in_dim(values, i, keepdims=False, allow_negative_indices=False)
+
+
+@functools.partial(jax.jit, static_argnames="largest")
+def _iterate_in_xla(
+    matrix: Array, diagonal: Array, box: dual.Box, *state: Array, largest: Callable[..., Array]
+) -> tuple[Array, Array]:
+    index = jnp.arange(len(matrix), dtype=f"int{8 * matrix.dtype.itemsize}")
+    row = functools.partial(_element, matrix)
+    return iterate(Block(index, diagonal, box.lower, box.upper, row, _element, largest), *state)
+
+
+def solve(
+    matrix: Array,
+    box: dual.Box,
+    beta: Array,
+    gradient: Array,
+    tol: Array,
+    max_steps: Array | int,
+    *,
+    on_cpu: bool,
+) -> tuple[Array, Array]:
+    """Runs SMO in XLA from a feasible beta. Returns the new beta and the number of steps."""
+    index = jnp.arange(len(matrix))
+    arguments = (matrix, matrix[index, index], box, beta, gradient, tol, jnp.int32(max_steps))
+    if not on_cpu:
+        return _iterate_in_xla(*arguments, largest=jnp.max)
+    # These attributes have XLA compile the whole loop to one native function. Otherwise it
+    # dispatches each operation by itself, which costs more than a step's arithmetic.
+    result = _iterate_in_xla(*arguments, largest=dual.folded_max)
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

@@ -1,0 +1,222 @@
+"""The rows of one fit, sorted and centred once, and solved for any bounds on alpha.
+
+A plain fit solves once. Calibration and parameter searches solve the same rows many times.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxface import kernels
+from jaxface._core import chunks, inputs
+from jaxface._core.inputs import AnyArray
+from jaxface._core.labels import ClassLayout
+from jaxface._core.linalg import matmul, weighted_mean
+from jaxface.svm import batch, eager, margins, problems
+from jaxface.svm import gram as grams
+from jaxface.svm import model as models
+from jaxface.svm.dual import DualSolution
+from jaxface.svm.model import Model
+from jaxface.svm.schedule import Schedule
+
+_HARMLESS_MARGIN_ERROR = 2e-3
+
+
+class _Prepared(NamedTuple):
+    rows: Array  # [N, D] sorted and centred; [N, 0] for a precomputed kernel
+    offset: Array  # [D]
+    kernel: kernels.Kernel
+    gram: grams.Gram
+    products: Array | None  # [N, N] of the rows, kept for other kernels
+
+
+@functools.partial(jax.jit, static_argnames=("store", "keep_products"))
+def _prepare(
+    x: Array,
+    weights: Array,
+    kernel: kernels.Kernel,
+    products: Array | None,
+    store: bool,
+    keep_products: bool,
+) -> _Prepared:
+    if isinstance(kernel, kernels.Precomputed):
+        return _Prepared(x[:, :0], jnp.zeros_like(x[0]), kernel, grams.from_matrix(x), None)
+    weights = weights.astype(x.dtype)
+    mean = weighted_mean(x, weights)
+    spread = matmul(weights / jnp.sum(weights), kernels.squared_norms(x - mean))
+    kernel = kernels.with_default_gamma(kernel, spread / len(mean) + jnp.var(mean), len(mean))
+    offset = mean if kernel.allows_centring else jnp.zeros_like(mean)
+    rows = x - offset
+    if keep_products and products is None:
+        products, made = (matmul(rows, rows.T),) * 2
+    else:
+        made = None
+    return _Prepared(rows, offset, kernel, grams.from_rows(kernel, rows, store, products), made)
+
+
+@dataclasses.dataclass
+class Training:
+    """Checked input, ready to solve. `weights` [N] sets the centre and the default gamma."""
+
+    x: AnyArray
+    layout: ClassLayout
+    weights: AnyArray
+    strategy: str
+    tol: AnyArray
+    schedule: Schedule
+    mesh: Mesh | None = None
+    report: eager.Report = eager.ignore
+
+    def __post_init__(self) -> None:
+        if self.strategy not in ("ovo", "ovr"):
+            raise ValueError(f"strategy must be 'ovo' or 'ovr', not {self.strategy!r}")
+        counts = np.array(self.layout.counts, np.int32)
+        if len(self.x) * len(counts) > problems.MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{len(self.x)} rows times {len(counts)} classes is past the limit of "
+                f"{problems.MAX_COEFFICIENTS} dual coefficients; softmax.fit has no such limit"
+            )
+        self.rows = chunks.round_up(len(self.x), 8)
+        self.edges = problems.class_edges(counts)
+        self.one_vs_rest = self.strategy == "ovr"
+        self.plan = (
+            problems.plan_one_vs_rest(len(counts), self.rows)
+            if self.one_vs_rest
+            else problems.plan_one_vs_one(counts)
+        )
+        self._products: Array | None = None
+
+    def work(self) -> float:
+        """Returns the total that one solve reports."""
+        return sum(len(b.pairs) * problems.work_of(b.size) for b in self.plan.buckets)
+
+    def use_kernel(self, kernel: kernels.Kernel, *, share_products: bool = False) -> None:
+        """Sets the kernel. With `share_products`, later calls reuse the rows' inner products."""
+        self._kernel = kernel
+        self._precise: _Prepared | None = None
+        self._prepared = self._prepare(inputs.working_dtype(self.x), share_products)
+        if self._prepared.products is not None:
+            self._products = self._prepared.products
+
+    def sorted_rows(self, values: AnyArray) -> AnyArray:
+        """Returns per-row values in class order, padded with zeros."""
+        return chunks.pad_rows(inputs.take(values, self.layout.order), self.rows)
+
+    def _prepare(self, dtype: np.dtype, share_products: bool = False) -> _Prepared:
+        order = chunks.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
+        x = inputs.cast(inputs.take(self.x, order), dtype)
+        if isinstance(self._kernel, kernels.Precomputed):
+            x = x[:, order]
+        share = share_products and self._should_store(dtype, matrices=2)
+        store = share or self._should_store(dtype, matrices=1)
+        products = self._products if share else None
+        return _prepare(x, self.sorted_rows(self.weights), self._kernel, products, store, share)
+
+    def _should_store(self, dtype: np.dtype, matrices: int) -> bool:
+        """Returns whether the whole Gram matrix fits, and the problems would use most of it."""
+        features = self.x.shape[1]
+        floats = matrices * self.rows**2 * kernels.floats_per_value(self._kernel, features)
+        largest = self.plan.buckets[0].size
+        is_linear = isinstance(self._kernel, kernels.Linear)
+        if is_linear and not self.schedule.is_direct(largest) and 16 * features <= largest:
+            return False  # The rows themselves are the better factor, and the finisher needs them.
+        reused = matrices > 1 or not self.schedule.on_cpu or self.work() >= self.rows**2 / 2
+        many = len(self.layout.counts) > 8 or self.schedule.is_direct(largest) or self.one_vs_rest
+        fits = floats * dtype.itemsize <= self.schedule.memory_budget
+        return fits and reused and (many or matrices > 1 or not self.schedule.on_cpu)
+
+    def _data(self, prepared: _Prepared, limit: AnyArray) -> problems.Data:
+        dtype = prepared.offset.dtype
+        limit, tol = limit.astype(dtype), self.tol.astype(dtype)
+        return problems.Data(prepared.gram, limit, self.edges, tol, self.one_vs_rest)
+
+    def _precise_data(self, limit: AnyArray) -> problems.Data:
+        if self._precise is None:
+            host = dataclasses.replace(
+                self, **jax.device_get({"x": self.x, "weights": self.weights, "tol": self.tol})
+            )
+            host._kernel = jax.device_get(self._kernel)
+            self._precise = host._prepare(np.dtype(np.float64))
+        return self._data(self._precise, np.asarray(limit))
+
+    def solve(
+        self, limit: AnyArray, starts: Sequence[Any] | None = None
+    ) -> tuple[Model, list[AnyArray]]:
+        """Fits a model with 0 <= alpha <= limit [N]. Also returns `starts` for a similar solve."""
+        limit, buckets = self.sorted_rows(limit), self.plan.buckets
+        data = self._data(self._prepared, limit)
+        starts = starts or [None] * len(buckets)
+        if inputs.is_traced(data, self.layout):
+            solutions = [
+                batch.solve(data, bucket, start, self.schedule, self.mesh)
+                for bucket, start in zip(buckets, starts, strict=True)
+            ]
+            model = self._assemble(self._prepared, limit, solutions)
+            return model, [solution.beta for solution in solutions]
+        precise = functools.partial(self._precise_data, limit)
+        solutions, refined = eager.solve(
+            data, buckets, starts, self.schedule, self.mesh, precise, self.report
+        )
+        if refined:
+            model = self._assemble_refined(np.asarray(limit), solutions)
+        else:
+            model = models.compact(self._assemble(self._prepared, limit, solutions))
+        return model, [inputs.cast(solution.beta, data.limit.dtype) for solution in solutions]
+
+    def _assemble(
+        self,
+        prepared: _Prepared,
+        limit: AnyArray,
+        solutions: Sequence[DualSolution],
+        prefer_weights: bool = False,
+    ) -> Model:
+        counts = np.array(self.layout.counts, np.int32)
+        coef, bias, info = models.gather_solutions(
+            solutions, self.plan.places, self.edges, self.rows, self.one_vs_rest
+        )
+        xp: Any = np if isinstance(limit, np.ndarray) else jnp
+        positive_before = xp.concatenate([xp.zeros(1, np.int32), xp.cumsum(limit > 0)])
+        grouped = not self.one_vs_rest and len(bias) > margins.MOST_DENSE_PAIRS
+        model = Model(
+            classes=self.layout.classes,
+            present=xp.diff(positive_before[self.edges[:-1]]) > 0,
+            kernel=prepared.kernel,
+            offset=prepared.offset if prepared.rows.size else prepared.offset[: len(self.x)],
+            support=chunks.pad_rows(self.layout.order, self.rows, -1),
+            support_counts=counts,  # type: ignore[arg-type]
+            support_vectors=prepared.rows,
+            dual_coef=coef,
+            bias=bias,
+            weights=None,
+            slope=None,
+            info=info,
+            strategy=self.strategy,
+            groups=models.size_groups(counts) if grouped else (),
+        )
+        floats = len(bias) * self.x.shape[1]
+        affordable = prefer_weights and 8 * floats <= max(self.schedule.memory_budget, 2**30)
+        smaller = floats <= coef.size + prepared.rows.size
+        if isinstance(prepared.kernel, kernels.Linear) and (smaller or affordable):
+            weights = margins.linear_weights(model, self.schedule.memory_budget)
+            model = dataclasses.replace(model, weights=weights)
+        return model
+
+    def _assemble_refined(self, limit: np.ndarray, solutions: Sequence[DualSolution]) -> Model:
+        """Assembles in float64, then rounds to the working precision if the margins survive it."""
+        assert self._precise is not None
+        dtype = self._prepared.offset.dtype
+        rounding = max(float(np.max(solution.rounding)) for solution in solutions)
+        fragile = not rounding * np.finfo(dtype).eps / np.finfo(float).eps < _HARMLESS_MARGIN_ERROR
+        with eager.float64_on_host():
+            model = models.compact(self._assemble(self._precise, limit, solutions, fragile))
+            model = jax.device_get(model)
+        if fragile and model.weights is None and dtype != np.float64:
+            return dataclasses.replace(model, needs_float64=True)
+        return inputs.cast_floats(model, dtype)
