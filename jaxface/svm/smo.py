@@ -86,11 +86,11 @@ def _element(values: Array, i: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnames="largest")
 def _iterate_in_xla(
-    matrix: Array, diagonal: Array, box: dual.Box, *state: Array, largest: Callable[..., Array]
+    matrix: Array, vectors: tuple[Array, Array, Array], *state: Array, largest: Callable[..., Array]
 ) -> tuple[Array, Array]:
     index = jnp.arange(len(matrix), dtype=f"int{8 * matrix.dtype.itemsize}")
     row = functools.partial(_element, matrix)
-    return iterate(Block(index, diagonal, box.lower, box.upper, row, _element, largest), *state)
+    return iterate(Block(index, *vectors, row, _element, largest), *state)
 
 
 def solve(
@@ -105,10 +105,12 @@ def solve(
 ) -> tuple[Array, Array]:
     """Runs SMO in XLA from a feasible beta. Returns the new beta and the number of steps."""
     index = jnp.arange(len(matrix))
-    arguments = (matrix, matrix[index, index], box, beta, gradient, tol, jnp.int32(max_steps))
-    if not on_cpu:
-        return _iterate_in_xla(*arguments, largest=jnp.max)
-    # These attributes have XLA compile the whole loop to one native function. Otherwise it
-    # dispatches each operation by itself, which costs more than a step's arithmetic.
-    result = _iterate_in_xla(*arguments, largest=dual.folded_max)
+    vectors = (matrix[index, index], box.lower, box.upper)
+    arguments = (matrix, vectors, beta, gradient, tol, jnp.int32(max_steps))
+    if not on_cpu or jax.__version_info__ >= (0, 12):
+        return _iterate_in_xla(*arguments, largest=dual.folded_max if on_cpu else jnp.max)
+    # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
+    # one native function. Older versions of XLA do that only when asked. They abort if such a call
+    # ignores an argument, so the barrier keeps any from being folded away.
+    result = _iterate_in_xla(*lax.optimization_barrier(arguments), largest=dual.folded_max)
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
