@@ -19,6 +19,7 @@ T = TypeVar("T")
 HOST_BUDGET = 2**30
 # A CPU works fastest on chunks that stay in its cache, however much memory there is.
 CACHE_BYTES = 2**22
+_LEAST_PIECE = 64
 
 
 def on_cpu() -> bool:
@@ -94,10 +95,12 @@ def map_rows(
     if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
         return _map_rows(function, parameters, x, chunk)
     size = min(chunk, max(power_of_two(len(x)), 4))
+    if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
+        size = max(size, min(_LEAST_PIECE, power_of_two(len(x)) // cores()))
 
     def run(start: int) -> np.ndarray:
         piece = x[start : start + size]
-        result = _map_rows(function, parameters, pad_rows(piece, size), size)
+        result = _map_rows(function, parameters, pad_rows(piece, size), min(size, chunk))
         return np.asarray(result)[: len(piece)]
 
     return np.concatenate(in_threads(run, range(0, max(len(x), 1), size)))

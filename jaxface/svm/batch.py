@@ -19,6 +19,7 @@ from jaxface.svm.problems import Bucket, Data, problem_of
 from jaxface.svm.schedule import Schedule
 
 _LARGEST_FACTORISATION = 3072
+_CPU_LOCKSTEP = 16  # The finisher's lanes all wait for the slowest.
 
 
 def can_finish(data: Data, size: int, schedule: Schedule) -> bool:
@@ -74,7 +75,7 @@ def descend(data: Data, bucket: Bucket, start: Array | None, schedule: Schedule)
         error = dual.rounding_error(gram.scale, jnp.sum((gram.scale * beta) ** 2))
         return dual.conclude(box, beta, box.signs - matmul(beta, matrix), error, steps, data.tol)
 
-    lanes = schedule.lanes(size, _floats_held(data, size, size))
+    lanes = schedule.lanes(_floats_held(data, size, size))
     return _map_problems(solve, lanes, bucket.pairs, start)
 
 
@@ -105,7 +106,7 @@ def _decompose_in_lockstep(
 ) -> DualSolution:
     """Gives a round to many problems at once, in ever fewer lanes as problems finish."""
     size, pairs = bucket.size, bucket.pairs
-    most = schedule.lanes(size, _floats_held(data, size, schedule.working_set))
+    most = schedule.lanes(_floats_held(data, size, schedule.working_set(size)))
 
     def one_round(pair: Array, state: working_set.State) -> working_set.State:
         problem = problem_of(data, pair, size)
@@ -142,7 +143,8 @@ def finish(data: Data, bucket: Bucket, needed: Array, schedule: Schedule) -> Arr
         return interior_point.solve(*problem_of(data, pair, size), tol)
 
     held = _floats_held(data, size, 2 * interior_point.rank_of(data.gram, size))
-    return _map_problems(solve, schedule.lanes(size, held), bucket.pairs, needed)
+    lanes = min(schedule.lanes(held), _CPU_LOCKSTEP if schedule.on_cpu else len(needed))
+    return _map_problems(solve, lanes, bucket.pairs, needed)
 
 
 def _better_of(first: DualSolution, second: DualSolution) -> DualSolution:

@@ -25,7 +25,8 @@ def storage_shape(gram: Gram, size: int, schedule: Schedule) -> tuple[int, int]:
     """Returns the shape of a cache's rows. It has none where a row is as cheap to get again."""
     if isinstance(gram, grams.Stored) or grams.factor_of(gram) is not None:
         return 0, size
-    return schedule.cache_rows(size, gram.scale.dtype.itemsize) // TILE * TILE, size
+    rows = schedule.cache_rows(size, gram.floats_per_row(), gram.scale.dtype.itemsize)
+    return rows // TILE * TILE, size
 
 
 def empty(storage: Array) -> Cache:

@@ -60,14 +60,6 @@ class DualSolution:
         return jnp.where(self.beta < 0, -self.beta, self.beta)
 
 
-def folded_max(values: Array) -> Array:
-    """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
-    while len(values) > 32:
-        half = (len(values) + 1) // 2
-        values = jnp.maximum(values[:half], values[-half:])
-    return jnp.max(values)
-
-
 def extremes(box: Box, beta: Array, gradient: Array, error: Array | int = 0) -> tuple[Array, Array]:
     """Returns the highest gradient where beta can rise, and the lowest where it can fall."""
     highest = jnp.max(jnp.where(beta < box.upper, gradient + error, -jnp.inf))

@@ -178,7 +178,7 @@ def _refine(data: Data, bucket: Bucket, solution: DualSolution, schedule: Schedu
         if not (count := np.count_nonzero(failed)):
             return
         # Whole jobs of a fixed length compile once, however many problems failed.
-        length = min(4 * schedule.lanes(bucket.size, 1), len(failed)) if bucket.size <= 64 else 1
+        length = min(max(2**14 // bucket.size**2, 1), len(failed))
         chosen = np.resize(np.flatnonzero(failed), -(-count // length) * length)
         before = jax.tree.map(lambda leaf: leaf[chosen], solution)
         subset, start = Bucket(bucket.pairs[chosen], bucket.size), np.nan_to_num(before.beta)

@@ -44,11 +44,6 @@ def _pairwise(evaluator: Evaluator, x: Array) -> Array:
     return margins.margins(evaluator, x).T
 
 
-def _sum_over_rivals(values: Array) -> Array:
-    """Sums [K, K, M] over the first axis."""
-    return jnp.sum(values, axis=0)
-
-
 def _in_class_order(evaluator: Evaluator, values: Array) -> Array:
     """Returns [M, K] from [K, M] in the evaluator's order."""
     return (values[jnp.argsort(evaluator.order)] if len(evaluator.groups) > 1 else values).T
@@ -56,8 +51,8 @@ def _in_class_order(evaluator: Evaluator, values: Array) -> Array:
 
 def _scores_of_duels(evaluator: Evaluator, duels: Array) -> Array:
     # A drawn duel gives each side half a vote, so that the classes' numbering cannot matter.
-    votes = (len(duels) - 1 - _sum_over_rivals(jnp.sign(duels))) / 2
-    total = -_sum_over_rivals(duels)
+    votes = (len(duels) - 1 + jnp.sum(jnp.sign(duels), axis=1)) / 2
+    total = jnp.sum(duels, axis=1)
     scores = votes + total / (3 * (jnp.abs(total) + 1))
     # Rounding can merge the scores of classes with equal votes. The larger total gets the last bit.
     fixed = lax.stop_gradient(scores)
@@ -89,8 +84,8 @@ def _probabilities(evaluator: Evaluator, x: Array) -> Array:
         # Price et al. (1995): p_i is proportional to 1 / sum_j (odds of j against i).
         duels = margins.duels(evaluator, x)
         scores = _scores_of_duels(evaluator, duels)
-        rivals = model.present[evaluator.order][:, None, None]
-        odds = jax.nn.logsumexp(model.slope * duels, axis=0, where=rivals)
+        rivals = model.present[evaluator.order][:, None]
+        odds = jax.nn.logsumexp(-model.slope * duels, axis=1, where=rivals)
         logits = -_in_class_order(evaluator, odds)
     # Coupling can rank a near tie differently from the vote. The vote's winner stays on top.
     wins = jax.nn.one_hot(jnp.argmax(scores, axis=1), len(model.present), dtype=bool)

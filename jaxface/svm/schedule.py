@@ -25,28 +25,28 @@ class Schedule:
         """Returns the schedule for JAX's default device."""
         return cls(chunks.on_cpu(), chunks.memory_budget(memory_budget), fused)
 
-    @property
-    def working_set(self) -> int:
+    def working_set(self, size: int) -> int:
         """The number of variables that one round of the decomposition optimises."""
-        return 256 if self.on_cpu else 1024
+        return (256 if size <= 8192 else 512) if self.on_cpu else 1024
 
     def is_direct(self, size: int) -> bool:
         """Returns whether SMO takes a problem whole, with no decomposition."""
-        return size <= self.working_set or (size <= 512 and 8 * size**2 <= self.memory_budget)
+        return size <= self.working_set(size) or (size <= 512 and 8 * size**2 <= self.memory_budget)
 
     def lanes_within_budget(self, floats_per_problem: int) -> int:
         """Returns how many problems fit at once, allowing for float64 and a working copy."""
         return max(self.memory_budget // (16 * floats_per_problem), 1)
 
-    def lanes(self, size: int, floats_per_problem: int) -> int:
-        """Returns how many problems to solve under one vmap, which waits for its slowest lane."""
+    def lanes(self, floats_per_problem: int) -> int:
+        """Returns how many problems to take under one vmap; on a CPU, what its cache holds."""
         most = self.lanes_within_budget(floats_per_problem)
-        if not self.on_cpu:
-            return most
-        return 1 if size > 64 else min(most, max(512 // chunks.power_of_two(size), 16))
+        return min(most, max(2**16 // floats_per_problem, 1)) if self.on_cpu else most
 
-    def cache_rows(self, size: int, itemsize: int) -> int:
-        """Returns how many kernel rows each thread's cache holds."""
+    def cache_rows(self, size: int, features: int, itemsize: int) -> int:
+        """Returns the kernel rows in each thread's cache.
+
+        Touching fresh memory costs as much as a kernel row of few features, so those get fewer.
+        """
         if not self.on_cpu:
             return 0
-        return min(size, 2048, self.memory_budget // (chunks.cores() * size * itemsize))
+        return min(size, max(2048, 64 * features), self.memory_budget // (chunks.cores() * size * itemsize))

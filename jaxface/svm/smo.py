@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,13 +84,47 @@ def _element(values: Array, i: Array) -> Array:
     return lax.dynamic_index_in_dim(values, i, keepdims=False, allow_negative_indices=False)
 
 
-@functools.partial(jax.jit, static_argnames="largest")
 def _iterate_in_xla(
-    matrix: Array, vectors: tuple[Array, Array, Array], *state: Array, largest: Callable[..., Array]
+    largest: Callable[[Array], Array], matrix: Array, vectors: tuple[Array, ...], *state: Array
 ) -> tuple[Array, Array]:
     index = jnp.arange(len(matrix), dtype=f"int{8 * matrix.dtype.itemsize}")
+    diagonal, lower, upper = vectors
     row = functools.partial(_element, matrix)
-    return iterate(Block(index, *vectors, row, _element, largest), *state)
+    return iterate(Block(index, diagonal, lower, upper, row, _element, largest), *state)
+
+
+def _folded_max(values: Array) -> Array:
+    """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
+    while len(values) > 32:
+        half = (len(values) + 1) // 2
+        values = jnp.maximum(values[:half], values[-half:])
+    return jnp.max(values)
+
+
+@jax.jit
+def _in_turn(blocks: Any) -> tuple[Array, Array]:
+    return lax.map(lambda block: _iterate_in_xla(_folded_max, *block), blocks)
+
+
+@jax.custom_batching.custom_vmap
+def _iterate_on_cpu(blocks: Any) -> tuple[Array, Array]:
+    """Solves a batch of blocks in turn, so that under vmap no lane waits for a slower one."""
+    if jax.__version_info__ >= (0, 12):
+        return _in_turn(blocks)
+    # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
+    # one native function. Older versions of XLA do that only when asked. They abort if such a call
+    # ignores an argument, so the barrier keeps any from being folded away.
+    result = _in_turn(lax.optimization_barrier(blocks))
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
+@_iterate_on_cpu.def_vmap
+def _join_batches(lanes: int, batched: list[Any], blocks: Any) -> tuple[Any, Any]:
+    def join(leaf: Array, has_lanes: bool) -> Array:
+        return lax.collapse(leaf if has_lanes else lax.broadcast(leaf, [lanes]), 0, 2)
+
+    results = _iterate_on_cpu(jax.tree.map(join, blocks, batched[0]))
+    return tuple(leaf.reshape(lanes, -1, *leaf.shape[1:]) for leaf in results), (True, True)
 
 
 def solve(
@@ -106,11 +140,8 @@ def solve(
     """Runs SMO in XLA from a feasible beta. Returns the new beta and the number of steps."""
     index = jnp.arange(len(matrix))
     vectors = (matrix[index, index], box.lower, box.upper)
-    arguments = (matrix, vectors, beta, gradient, tol, jnp.int32(max_steps))
-    if not on_cpu or jax.__version_info__ >= (0, 12):
-        return _iterate_in_xla(*arguments, largest=dual.folded_max if on_cpu else jnp.max)
-    # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
-    # one native function. Older versions of XLA do that only when asked. They abort if such a call
-    # ignores an argument, so the barrier keeps any from being folded away.
-    result = _iterate_in_xla(*lax.optimization_barrier(arguments), largest=dual.folded_max)
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    block = (matrix, vectors, beta, gradient, tol, jnp.int32(max_steps))
+    if not on_cpu:
+        return _iterate_in_xla(jnp.max, *block)
+    beta, steps = _iterate_on_cpu(jax.tree.map(lambda leaf: leaf[None], block))
+    return beta[0], steps[0]

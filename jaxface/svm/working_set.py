@@ -36,7 +36,7 @@ def start(gram: Gram, box: Box, beta: Array | None, storage: Array, schedule: Sc
     else:
         beta = dual.make_feasible(box, beta)
         gradient -= grams.multiplier(gram, beta != 0, whole=False)(beta)
-    spread = np.linspace(0, len(beta) - 1, schedule.working_set // 2).astype(np.int32)
+    spread = np.linspace(0, len(beta) - 1, schedule.working_set(len(beta)) // 2).astype(np.int32)
     mass = jnp.sum((gram.scale * beta) ** 2)
     cache = caches.empty(storage)
     return State(beta, gradient, jnp.asarray(spread), mass, jnp.int32(0), jnp.bool_(True), cache)
