@@ -1,5 +1,6 @@
 """How a solver ended, and the host-side check of a fitted model."""
 
+import dataclasses
 import enum
 import warnings
 from typing import Any
@@ -15,6 +16,17 @@ class Status(enum.IntEnum):
     PRECISION_LIMIT = 2
     INVALID = 3
     SEPARABLE = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What every solver's info holds."""
+
+    status: Any  # an array of `Status` values
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED.value
 
 
 class ConvergenceWarning(UserWarning):

@@ -1,9 +1,10 @@
 """Bounded memory and few compilations: budgets, rounded shapes and work in chunks."""
 
 import concurrent.futures
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -24,6 +25,13 @@ _LEAST_PIECE = 64
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+@contextlib.contextmanager
+def float64_on_host() -> Iterator[None]:
+    """Computes in float64 on the CPU, for the few problems that float32 cannot hold."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
 
 
 def memory_budget(requested: int | None = None) -> int:
@@ -92,8 +100,9 @@ def map_rows(
     Rows on the host go through in padded pieces on all cores, so a new batch size rarely compiles.
     Their result stays in NumPy.
     """
+    inputs.require_finite(x)
     if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
-        return _map_rows(function, parameters, x, chunk)
+        return _map_rows(function, parameters, x, len(x) if inputs.is_sharded(x) else chunk)
     size = min(chunk, max(power_of_two(len(x)), 4))
     if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
         size = max(size, min(_LEAST_PIECE, power_of_two(len(x)) // cores()))

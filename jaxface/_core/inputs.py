@@ -23,6 +23,13 @@ def under_jit() -> bool:
 _identity = jax.jit(lambda value: value)
 
 
+def is_sharded(values: AnyArray) -> bool:
+    """Returns whether an array is split over several devices."""
+    if is_traced(values):
+        return jax.typeof(values).sharding.mesh.size > 1
+    return isinstance(values, jax.Array) and not values.sharding.is_fully_replicated
+
+
 def as_floats(values: Any, name: str) -> AnyArray:
     """Returns real numbers in float32 or float64: in NumPy unless traced or on other devices.
 

@@ -13,13 +13,6 @@ def matmul(a: AnyArray, b: AnyArray) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-def weighted_mean(x: Array, weights: Array) -> Array:
-    """Returns the mean [D] of rows [N, D]. A second pass removes the first one's rounding."""
-    shares = weights / jnp.sum(weights)
-    rough = matmul(shares, x)
-    return rough + matmul(shares, x - rough)
-
-
 def solve_semidefinite(
     operator: Callable[[Array], Array],
     target: Array,

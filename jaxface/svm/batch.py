@@ -10,22 +10,31 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxface._core import chunks
-from jaxface._core.linalg import matmul
 from jaxface.status import Status
-from jaxface.svm import cache, derivative, dual, interior_point, smo, working_set
+from jaxface.svm import cache, derivative, dual, interior_point, smo, smo_cpu, working_set
 from jaxface.svm import gram as grams
 from jaxface.svm.dual import DualSolution
 from jaxface.svm.problems import Bucket, Data, problem_of
 from jaxface.svm.schedule import Schedule
 
+_LARGEST_IN_PLACE = 4096
 _LARGEST_FACTORISATION = 3072
 _CPU_LOCKSTEP = 16  # The finisher's lanes all wait for the slowest.
+
+
+def _reads_in_place(data: Data, schedule: Schedule) -> bool:
+    return schedule.on_cpu and isinstance(data.gram, grams.Stored) and data.gram.matrix.size < 2**31
+
+
+def is_direct(data: Data, size: int, schedule: Schedule) -> bool:
+    """Returns whether SMO takes problems of this size whole, with no decomposition."""
+    return size <= _LARGEST_IN_PLACE if _reads_in_place(data, schedule) else schedule.fits_whole(size)
 
 
 def can_finish(data: Data, size: int, schedule: Schedule) -> bool:
     """Returns whether the interior-point method is affordable at this size."""
     rank = interior_point.rank_of(data.gram, size)
-    fits = rank < size or schedule.is_direct(size) or 16 * size**2 <= schedule.memory_budget
+    fits = rank < size or schedule.fits_whole(size) or 16 * size**2 <= schedule.memory_budget
     return fits and rank <= _LARGEST_FACTORISATION
 
 
@@ -35,9 +44,9 @@ def step_budget(data: Data, size: int, schedule: Schedule) -> int:
     if not can_finish(data, size, schedule):
         return most
     rank = interior_point.rank_of(data.gram, size)
-    if rank < size and not schedule.is_direct(size):
+    if rank < size and not schedule.fits_whole(size):
         return min(size * (4 + rank**2 // 400), most)
-    return min(size * max(50, size // 2), most)
+    return size * min(max(50, size // 2), 500)
 
 
 def _map_problems(function: Callable[..., Any], lanes: int, *batched: Any) -> Any:
@@ -57,26 +66,23 @@ def descend(data: Data, bucket: Bucket, start: Array | None, schedule: Schedule)
     """Runs SMO on every problem, from `start` [B, size] or from zero, within its step budget."""
     size = bucket.size
     max_steps = jnp.int32(step_budget(data, size, schedule))
-    if not schedule.is_direct(size):
+    if not is_direct(data, size, schedule):
         decompose = _decompose_in_turn if schedule.on_cpu else _decompose_in_lockstep
         return decompose(data, bucket, start, max_steps, schedule)
 
     def solve(pair: Array, start: Array | None) -> DualSolution:
         gram, box = problem_of(data, pair, size)
-        matrix = gram.dense()
-        beta, gradient = jnp.zeros_like(box.signs), box.signs
-        if start is not None:
-            beta = dual.make_feasible(box, start)
-            gradient -= matmul(beta, matrix)
+        zero = jnp.zeros_like(box.signs)
+        beta = zero if start is None else dual.make_feasible(box, start)
         # Aiming below the tolerance leaves room for the drift of SMO's running gradient.
-        beta, steps = smo.solve(
-            matrix, box, beta, gradient, 0.9 * data.tol, max_steps, on_cpu=schedule.on_cpu
+        beta, gradient, steps = (smo_cpu.solve if schedule.on_cpu else smo.solve)(
+            gram, box, (zero, box.signs), beta, 0.9 * data.tol, max_steps
         )
         error = dual.rounding_error(gram.scale, jnp.sum((gram.scale * beta) ** 2))
-        return dual.conclude(box, beta, box.signs - matmul(beta, matrix), error, steps, data.tol)
+        return dual.conclude(box, beta, gradient, error, steps, data.tol)
 
-    lanes = schedule.lanes(_floats_held(data, size, size))
-    return _map_problems(solve, lanes, bucket.pairs, start)
+    columns = 0 if _reads_in_place(data, schedule) else size
+    return _map_problems(solve, schedule.lanes(_floats_held(data, size, columns)), bucket.pairs, start)
 
 
 def _first_state(
@@ -227,7 +233,7 @@ def _differentiate(
 ) -> tuple[DualSolution, DualSolution]:
     (data, bucket, _), (data_dot, _, zero) = primals, tangents
     size, solution = bucket.size, _with_derivative(schedule, *primals)
-    whole = schedule.is_direct(size) or 64 * _floats_held(data, size, size) <= schedule.memory_budget
+    whole = schedule.fits_whole(size) or 64 * _floats_held(data, size, size) <= schedule.memory_budget
 
     def one(pair: Array, solution: DualSolution) -> tuple[Array, Array, Array]:
         problem, dots = jax.jvp(lambda data: problem_of(data, pair, size), (data,), (data_dot,))

@@ -44,7 +44,7 @@ def subtract_rows(
     if not schedule.on_cpu:
         return gradient - matmul(change, gram.rows(index)), cache
     if isinstance(gram, grams.Stored):
-        return _subtract_held(gram.rows, gradient, index, change), cache
+        return _subtract_held(gram.row, gradient, index, change), cache
     held = jnp.zeros_like(index, bool)
     if len(cache.owners):
         slots = cache.slots[index]

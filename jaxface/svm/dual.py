@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxface.status import Status
+from jaxface.status import Outcome, Status
 
 
 class Box(NamedTuple):
@@ -32,17 +32,12 @@ def make_box(signs: Array, limit: Array) -> Box:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Info:
+class Info(Outcome):
     """How each problem's solve ended."""
 
-    status: Array  # a `Status`
     kkt_gap: Array  # the worst violation of optimality, to compare with `tol`
     steps: Array  # SMO steps
     dual_objective: Array  # sum(alpha) - alpha'H alpha / 2
-
-    @property
-    def converged(self) -> Array:
-        return self.status == Status.CONVERGED.value
 
 
 @jax.tree_util.register_dataclass

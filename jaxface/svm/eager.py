@@ -1,11 +1,10 @@
 """Solves buckets from the host, which can use every core, report progress and change precision."""
 
-import contextlib
 import functools
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -32,9 +31,9 @@ def ignore(work: float) -> None:
     del work
 
 
-def _job_length(bucket: Bucket, schedule: Schedule) -> int:
+def _job_length(data: Data, bucket: Bucket, schedule: Schedule) -> int:
     """Returns how many problems a job takes: enough to pay for it, and few enough for Ctrl-C."""
-    if not schedule.is_direct(bucket.size):
+    if not batch.is_direct(data, bucket.size, schedule):
         return 1
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
     jobs = max(min(chunks.cores(), int(count * work / _LEAST_JOB_WORK)), 1)
@@ -69,7 +68,7 @@ def _descend(
     report: Report,
 ) -> DualSolution:
     """Does what `batch.descend` does, in jobs of `length` problems. The result is in NumPy."""
-    if schedule.is_direct(bucket.size):
+    if batch.is_direct(data, bucket.size, schedule):
         solve = functools.partial(batch.descend, data, schedule=schedule)
         return _in_jobs(solve, bucket, start, length, report)
 
@@ -145,7 +144,7 @@ def solve(
     solutions = []
     for bucket, start in zip(buckets, starts, strict=True):
         if schedule.on_cpu and mesh is None:
-            length = _job_length(bucket, schedule)
+            length = _job_length(data, bucket, schedule)
             solutions.append(_descend(data, bucket, start, schedule, length, report))
         else:
             solutions.append(batch.solve(data, bucket, start, schedule, mesh, complete=False))
@@ -153,15 +152,9 @@ def solve(
     if not any(np.asarray(solution.info.status).any() for solution in solutions):
         return solutions, False
     host = Schedule(on_cpu=True, memory_budget=min(schedule.memory_budget, chunks.HOST_BUDGET))
-    with float64_on_host():
+    with chunks.float64_on_host():
         data = precise_data()
         return [_refine(data, *one, host) for one in zip(buckets, solutions, strict=True)], True
-
-
-@contextlib.contextmanager
-def float64_on_host() -> Iterator[None]:
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        yield
 
 
 def _refine(data: Data, bucket: Bucket, solution: DualSolution, schedule: Schedule) -> DualSolution:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,38 @@ from jaxface._core.linalg import matmul
 TILE = 64
 
 
+class Ranges(NamedTuple):
+    """Two runs of rows: position p is row first + p before `split`, and second + p from there."""
+
+    first: Array
+    second: Array
+    split: Array
+
+    def row_at(self, position: Array) -> Array:
+        return jnp.where(position < self.split, self.first, self.second) + position
+
+
+def row_in_place(
+    matrices: Array, which: Array, ranges: Ranges | None, size: int, position: Array
+) -> Array:
+    """Returns a row [size] of a block of `matrices[which]`, as slices and with no gather.
+
+    A slice may run on into the next row. Such values fall on padding, and the last row is spare.
+    """
+    flat, width = lax.collapse(matrices, 1), matrices.shape[-1]
+
+    def read(start: Array) -> Array:
+        corner = (which, start.astype(which.dtype))
+        return lax.dynamic_slice(flat, corner, (1, size), allow_negative_indices=False)[0]
+
+    if ranges is None:
+        corner = (which, position.astype(which.dtype), jnp.zeros_like(which))
+        return lax.dynamic_slice(matrices, corner, (1, 1, size), allow_negative_indices=False)[0, 0]
+    start = ranges.row_at(position) * width
+    is_first = jnp.arange(size, dtype=jnp.int32) < ranges.split
+    return jnp.where(is_first, read(start + ranges.first), read(start + ranges.second))
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Stored:
@@ -21,12 +54,23 @@ class Stored:
     matrix: Array  # [N, N]
     scale: Array  # [n] see `Kernel.rounding_scale`
     index: Array | None = None  # [n] into the matrix; None is all of it
+    ranges: Ranges | None = None  # the same rows as `index`, but for padding
 
-    def take(self, index: Array) -> "Stored":
-        return Stored(self.matrix, self.scale[index], self._outer(index))
+    def take(self, index: Array, ranges: Ranges | None = None) -> "Stored":
+        outer = index if self.index is None else self.index[index]
+        addressable = self.matrix.size < 2**31
+        return Stored(self.matrix, self.scale[index], outer, ranges if addressable else None)
+
+    def reads_in_place(self) -> bool:
+        return self.index is None or self.ranges is not None
+
+    def row(self, position: Array) -> Array:
+        if not self.reads_in_place():
+            return self.rows(position)
+        return row_in_place(self.matrix[None], jnp.int32(0), self.ranges, len(self.scale), position)
 
     def rows(self, index: Array) -> Array:
-        """Returns K[index, :], for one index or a vector of them."""
+        """Returns K[index, :]."""
         if self.index is None:
             return self.matrix[index]
         return self.matrix.at[self.index[index][..., None], self.index].get(
@@ -36,14 +80,15 @@ class Stored:
     def dense(self) -> Array:
         return self.matrix if self.index is None else self.rows(jnp.arange(len(self.index)))
 
+    def diagonal(self) -> Array:
+        index = jnp.arange(len(self.scale)) if self.index is None else self.index
+        return self.matrix[index, index]
+
     def floats_per_row(self) -> int:
         return 0
 
     def floats_per_value(self) -> int:
         return 1
-
-    def _outer(self, index: Array) -> Array:
-        return index if self.index is None else self.index[index]
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +101,7 @@ class Computed:
     norms: Array  # [n] squared
     scale: Array  # [n] see `Kernel.rounding_scale`
 
-    def take(self, index: Array) -> "Computed":
+    def take(self, index: Array, ranges: Ranges | None = None) -> "Computed":
         return Computed(self.kernel, self.x[index], self.norms[index], self.scale[index])
 
     def rows(self, index: Array) -> Array:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxface._core import chunks, inputs, labels
 from jaxface._core.inputs import AnyArray
-from jaxface.svm import eager, margins
+from jaxface.svm import margins
 from jaxface.svm.margins import Evaluator
 from jaxface.svm.model import Model
 
@@ -20,7 +20,6 @@ def _evaluate(
     function: Callable[[Evaluator, Array], Array], model: Model, x: Any, memory_budget: int | None
 ) -> AnyArray:
     x = inputs.as_rows(x, features=len(model.offset))
-    inputs.require_finite(x)
 
     def run(x: AnyArray) -> AnyArray:
         chunk = margins.chunk_rows(model, memory_budget)
@@ -36,7 +35,7 @@ def _evaluate(
             stacklevel=3,
         )
         return run(x)
-    with eager.float64_on_host():
+    with chunks.float64_on_host():
         return run(np.asarray(x))
 
 

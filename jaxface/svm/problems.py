@@ -14,7 +14,7 @@ from jax import Array
 from jaxface._core import chunks
 from jaxface._core.inputs import AnyArray
 from jaxface.svm import dual
-from jaxface.svm.gram import Gram
+from jaxface.svm.gram import Gram, Ranges
 
 MAX_COEFFICIENTS = 2**30  # Rows times classes; they are addressed with 32-bit integers.
 # Each bucket is compiled, so buckets merge while padding adds no more than this to the work.
@@ -59,9 +59,9 @@ def problem_of(data: Data, pair: Array, size: int) -> tuple[Gram, dual.Box]:
         gram, limit = data.gram, data.limit
     else:
         positive, real = position < count[0], position < count[0] + count[1]
-        index = jnp.where(positive, start[0], start[1] - count[0]) + position
-        index = jnp.where(real, index, 0)
-        gram, limit = data.gram.take(index), jnp.where(real, data.limit[index], 0)
+        ranges = Ranges(start[0], start[1] - count[0], count[0])
+        index = jnp.where(real, ranges.row_at(position), 0)
+        gram, limit = data.gram.take(index, ranges), jnp.where(real, data.limit[index], 0)
     return gram, dual.make_box(jnp.where(positive, 1, -1).astype(limit.dtype), limit)
 
 

@@ -29,8 +29,8 @@ class Schedule:
         """The number of variables that one round of the decomposition optimises."""
         return (256 if size <= 8192 else 512) if self.on_cpu else 1024
 
-    def is_direct(self, size: int) -> bool:
-        """Returns whether SMO takes a problem whole, with no decomposition."""
+    def fits_whole(self, size: int) -> bool:
+        """Returns whether a problem is small enough to be given its own kernel matrix."""
         return size <= self.working_set(size) or (size <= 512 and 8 * size**2 <= self.memory_budget)
 
     def lanes_within_budget(self, floats_per_problem: int) -> int:

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxface._core.linalg import matmul
 from jaxface.svm import dual
+from jaxface.svm.gram import Gram
 
 _FAR = 1e30
 _LEAST_CURVATURE = 1e-12  # As in LIBSVM: a flat or concave direction is followed to its bound.
@@ -80,68 +80,34 @@ def iterate(
     return end[0], end[2]
 
 
-def _element(values: Array, i: Array) -> Array:
+def element(values: Array, i: Array) -> Array:
     return lax.dynamic_index_in_dim(values, i, keepdims=False, allow_negative_indices=False)
 
 
-def _iterate_in_xla(
-    largest: Callable[[Array], Array], matrix: Array, vectors: tuple[Array, ...], *state: Array
-) -> tuple[Array, Array]:
-    index = jnp.arange(len(matrix), dtype=f"int{8 * matrix.dtype.itemsize}")
-    diagonal, lower, upper = vectors
-    row = functools.partial(_element, matrix)
-    return iterate(Block(index, diagonal, lower, upper, row, _element, largest), *state)
-
-
-def _folded_max(values: Array) -> Array:
-    """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
-    while len(values) > 32:
-        half = (len(values) + 1) // 2
-        values = jnp.maximum(values[:half], values[-half:])
-    return jnp.max(values)
-
-
-@jax.jit
-def _in_turn(blocks: Any) -> tuple[Array, Array]:
-    return lax.map(lambda block: _iterate_in_xla(_folded_max, *block), blocks)
-
-
-@jax.custom_batching.custom_vmap
-def _iterate_on_cpu(blocks: Any) -> tuple[Array, Array]:
-    """Solves a batch of blocks in turn, so that under vmap no lane waits for a slower one."""
-    if jax.__version_info__ >= (0, 12):
-        return _in_turn(blocks)
-    # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
-    # one native function. Older versions of XLA do that only when asked. They abort if such a call
-    # ignores an argument, so the barrier keeps any from being folded away.
-    result = _in_turn(lax.optimization_barrier(blocks))
-    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
-
-
-@_iterate_on_cpu.def_vmap
-def _join_batches(lanes: int, batched: list[Any], blocks: Any) -> tuple[Any, Any]:
-    def join(leaf: Array, has_lanes: bool) -> Array:
-        return lax.collapse(leaf if has_lanes else lax.broadcast(leaf, [lanes]), 0, 2)
-
-    results = _iterate_on_cpu(jax.tree.map(join, blocks, batched[0]))
-    return tuple(leaf.reshape(lanes, -1, *leaf.shape[1:]) for leaf in results), (True, True)
+def index_like(values: Array) -> Array:
+    """Returns 0, 1, ... in integers as wide as the values."""
+    return jnp.arange(len(values), dtype=f"int{8 * values.dtype.itemsize}")
 
 
 def solve(
-    matrix: Array,
+    gram: Gram,
     box: dual.Box,
+    known: tuple[Array, Array],
     beta: Array,
-    gradient: Array,
     tol: Array,
     max_steps: Array | int,
-    *,
-    on_cpu: bool,
-) -> tuple[Array, Array]:
-    """Runs SMO in XLA from a feasible beta. Returns the new beta and the number of steps."""
-    index = jnp.arange(len(matrix))
-    vectors = (matrix[index, index], box.lower, box.upper)
-    block = (matrix, vectors, beta, gradient, tol, jnp.int32(max_steps))
-    if not on_cpu:
-        return _iterate_in_xla(jnp.max, *block)
-    beta, steps = _iterate_on_cpu(jax.tree.map(lambda leaf: leaf[None], block))
-    return beta[0], steps[0]
+) -> tuple[Array, Array, Array]:
+    """Runs SMO from a feasible beta. Under vmap, all lanes step together.
+
+    `known` is any beta with its gradient. Returns the new beta, its gradient computed afresh from
+    that one, and the number of steps.
+    """
+    matrix = gram.dense()
+
+    def gradient_at(beta: Array) -> Array:
+        return known[1] - matmul(beta - known[0], matrix)
+
+    row = functools.partial(element, matrix)
+    block = Block(index_like(beta), matrix.diagonal(), box.lower, box.upper, row, element, jnp.max)
+    beta, steps = iterate(block, beta, gradient_at(beta), tol, jnp.int32(max_steps))
+    return beta, gradient_at(beta), steps

@@ -18,7 +18,8 @@ from jaxface import kernels
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface._core.labels import ClassLayout
-from jaxface._core.linalg import matmul, weighted_mean
+from jaxface._core.linalg import matmul
+from jaxface._core.moments import weighted_mean
 from jaxface.svm import batch, eager, margins, problems
 from jaxface.svm import gram as grams
 from jaxface.svm import model as models
@@ -83,7 +84,7 @@ class Training:
                 f"{len(self.x)} rows times {len(counts)} classes is past the limit of "
                 f"{problems.MAX_COEFFICIENTS} dual coefficients; softmax.fit has no such limit"
             )
-        self.rows = chunks.round_up(len(self.x), 8)
+        self.rows = chunks.round_up(len(self.x) + 1, 8)  # See `row_in_place` for the spare row.
         self.edges = problems.class_edges(counts)
         self.one_vs_rest = self.strategy == "ovr"
         self.plan = (
@@ -125,10 +126,10 @@ class Training:
         floats = matrices * self.rows**2 * kernels.floats_per_value(self._kernel, features)
         largest = self.plan.buckets[0].size
         is_linear = isinstance(self._kernel, kernels.Linear)
-        if is_linear and not self.schedule.is_direct(largest) and 16 * features <= largest:
+        if is_linear and not self.schedule.fits_whole(largest) and 16 * features <= largest:
             return False  # The rows themselves are the better factor, and the finisher needs them.
         reused = matrices > 1 or not self.schedule.on_cpu or self.work() >= self.rows**2 / 2
-        many = len(self.layout.counts) > 8 or self.schedule.is_direct(largest) or self.one_vs_rest
+        many = len(self.layout.counts) > 8 or self.schedule.fits_whole(largest) or self.one_vs_rest
         fits = floats * dtype.itemsize <= self.schedule.memory_budget
         return fits and reused and (many or matrices > 1 or not self.schedule.on_cpu)
 
@@ -214,7 +215,7 @@ class Training:
         dtype = self._prepared.offset.dtype
         rounding = max(float(np.max(solution.rounding)) for solution in solutions)
         fragile = not rounding * np.finfo(dtype).eps / np.finfo(float).eps < _HARMLESS_MARGIN_ERROR
-        with eager.float64_on_host():
+        with chunks.float64_on_host():
             model = models.compact(self._assemble(self._precise, limit, solutions, fragile))
             model = jax.device_get(model)
         if fragile and model.weights is None and dtype != np.float64:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxface.svm import cache as caches
-from jaxface.svm import dual, fused, smo
+from jaxface.svm import dual, fused, smo, smo_cpu
 from jaxface.svm import gram as grams
 from jaxface.svm.dual import Box
 from jaxface.svm.gram import Gram
@@ -64,12 +64,13 @@ def one_round(
     index = _select(box, state, highest, lowest)
     block_box, before = jax.tree.map(lambda values: values[index], (box, state.beta))
     block_tol = jnp.maximum(0.9 * tol, _BLOCK_GAP_SHARE * (highest - lowest))
-    block = (gram.take(index).dense(), block_box, before, state.gradient[index], block_tol)
-    block_steps = _BLOCK_STEPS_PER_VARIABLE * len(index)
+    block, block_gradient = gram.take(index), state.gradient[index]
+    limits = (block_tol, _BLOCK_STEPS_PER_VARIABLE * len(index))
     if schedule.fused and before.dtype == jnp.float32:
-        after, steps = fused.solve(*block, block_steps)
+        after, steps = fused.solve(block.dense(), block_box, before, block_gradient, *limits)
     else:
-        after, steps = smo.solve(*block, block_steps, on_cpu=schedule.on_cpu)
+        solve = smo_cpu.solve if schedule.on_cpu else smo.solve
+        after, _, steps = solve(block, block_box, (before, block_gradient), before, *limits)
     change = after - before
     gradient, cache = caches.subtract_rows(
         gram, state.cache, state.gradient, index, change, schedule

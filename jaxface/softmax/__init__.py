@@ -1,0 +1,25 @@
+"""Softmax regression: scikit-learn's multinomial model, or UFLDL's with a reference class.
+
+>>> classifier = fit([[0.0], [1.0], [4.0], [5.0]], [7, 7, 3, 3])
+>>> predict(classifier, [[0.5], [6.0]]).tolist()
+[7, 3]
+"""
+
+from jaxface._core.labels import class_layout
+from jaxface.softmax.fitting import fit
+from jaxface.softmax.model import Classifier, Info, logits, predict, predict_proba
+from jaxface.softmax.objective import gradient, loss
+from jaxface.status import check
+
+__all__ = [
+    "Classifier",
+    "Info",
+    "check",
+    "class_layout",
+    "fit",
+    "gradient",
+    "logits",
+    "loss",
+    "predict",
+    "predict_proba",
+]

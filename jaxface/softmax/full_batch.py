@@ -1,0 +1,122 @@
+"""The full-batch fit as a pure function, and its derivative from the optimality condition."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxface._core import chunks, moments
+from jaxface._core.linalg import matmul, solve_semidefinite
+from jaxface.softmax import lbfgs, objective, precondition
+from jaxface.softmax.model import Info, Parameters
+from jaxface.softmax.objective import Problem
+
+
+class Settings(NamedTuple):
+    """What changes the program."""
+
+    classes: int
+    reference_class: bool
+    max_steps: int
+    chunk: int  # rows evaluated at once
+    sample_rows: int | None  # drawn for the preconditioner; None for all
+    in_span: bool  # whether to work in the span of the rows, for D > N
+
+
+def _in_span(problem: Problem) -> tuple[Problem, Array]:
+    """Returns the problem in an orthonormal basis [N, D] of its rows, where the optimum lies."""
+    basis, coordinates = jnp.linalg.qr(lax.collapse(problem.x, 0, 2).T)
+    return dataclasses.replace(problem, x=coordinates.T.reshape(*problem.codes.shape, -1)), basis.T
+
+
+def _map_weights(parameters: Array, matrix: Array) -> Array:
+    return jnp.hstack([matmul(parameters[:, :-1], matrix), parameters[:, -1:]])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _minimise(settings: Settings, problem: Problem, start: Array, tol: Array) -> tuple[Array, Info]:
+    limits = (tol, settings.max_steps, settings.sample_rows)
+    if not settings.in_span:
+        return lbfgs.solve(problem, start, *limits)
+    reduced, basis = _in_span(problem)
+    parameters, info = lbfgs.solve(reduced, _map_weights(start, basis.T), *limits)
+    return _map_weights(parameters, basis), info
+
+
+@_minimise.defjvp
+def _minimise_jvp(settings: Settings, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    problem, problem_dot = primals[0], tangents[0]
+    parameters, info = _minimise(settings, *primals)
+    constrain = functools.partial(objective.constrain, problem)
+
+    def curvature_times(vector: Array) -> Array:
+        at = functools.partial(objective.evaluate, problem)
+        return constrain(jax.jvp(at, (parameters,), (constrain(vector),))[1].gradient)
+
+    moved = jax.jvp(lambda p: objective.evaluate(p, parameters), (problem,), (problem_dot,))[1]
+    parameters_dot = solve_semidefinite(
+        curvature_times,
+        -constrain(moved.gradient),
+        max_steps=settings.max_steps,
+        precondition=_inverse_curvature(settings, *lax.stop_gradient((problem, parameters))),
+    )
+    zero = jax.jvp(lambda _: info, (moved.value,), (moved.value,))[1]
+    info_dot = dataclasses.replace(jax.tree.map(_zero_like, zero), objective=moved.value)
+    return (parameters, info), (constrain(parameters_dot), info_dot)
+
+
+def _zero_like(tangent: Array) -> Array:
+    return tangent if tangent.dtype == jax.dtypes.float0 else jnp.zeros_like(tangent)
+
+
+def _inverse_curvature(settings: Settings, problem: Problem, parameters: Array) -> Any:
+    """Returns the preconditioner's guess at the inverse Hessian, as a function."""
+    if settings.in_span:
+        reduced, basis = _in_span(problem)
+        inner = settings._replace(in_span=False)
+        inside = _inverse_curvature(inner, reduced, _map_weights(parameters, basis.T))
+        outside = jnp.where(problem.penalty > 0, 1 / problem.penalty, 0)
+
+        def everywhere(vector: Array) -> Array:
+            within = _map_weights(vector, basis.T)
+            return outside * vector + _map_weights(inside(within) - outside * within, basis)
+
+        return everywhere
+    coordinates = precondition.at(problem, parameters, settings.sample_rows)
+    return lambda v: coordinates.to_parameters(problem, coordinates.from_gradient(problem, v))
+
+
+@functools.partial(jax.jit, static_argnames="settings")
+def fit(
+    x: Array,
+    codes: Array,
+    weights: Array,
+    c: Array,
+    tol: Array,
+    start: Parameters | None,
+    settings: Settings,
+) -> tuple[Array, Array, Info]:
+    """Returns the weights [D, K], the bias [K] and the info, given the rows' `weights` [N]."""
+    weights, total = weights.astype(x.dtype), jnp.sum(weights, dtype=x.dtype)
+    mean = lax.stop_gradient(moments.weighted_mean(x, weights))
+    pieces = -(-len(x) // settings.chunk)
+    length = -(-len(x) // pieces)
+
+    def in_chunks(rows: Array) -> Array:
+        return chunks.pad_rows(rows, pieces * length).reshape(pieces, length, *rows.shape[1:])
+
+    present = jnp.zeros(settings.classes, x.dtype).at[codes].add(weights) != 0
+    penalty = 1 / c.astype(x.dtype) / total
+    rows = map(in_chunks, (x - mean, codes, weights / total))
+    problem = Problem(*rows, present, penalty, settings.reference_class)
+    first = jnp.zeros((settings.classes, x.shape[1] + 1), x.dtype)
+    if start is not None:
+        bias = jnp.where(start[1] > objective.ABSENT_LOGIT / 2, start[1] + matmul(mean, start[0]), 0)
+        first = jnp.vstack([start[0], bias]).T.astype(x.dtype)
+        first = objective.constrain(problem, first - settings.reference_class * first[-1])
+    parameters, info = _minimise(settings, problem, first, tol.astype(x.dtype))
+    bias = parameters[:, -1] - matmul(parameters[:, :-1], mean)
+    return parameters[:, :-1].T, jnp.where(present, bias, objective.ABSENT_LOGIT), info

@@ -1,0 +1,91 @@
+"""The SMO loop for a CPU, where vmap becomes one native loop over the problems.
+
+No lane then waits for a slower one, and kernel rows are read in place from a shared matrix.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxface.svm import dual, smo
+from jaxface.svm import gram as grams
+
+
+def _folded_max(values: Array) -> Array:
+    """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
+    while len(values) > 32:
+        half = (len(values) + 1) // 2
+        values = jnp.maximum(values[:half], values[-half:])
+    return jnp.max(values)
+
+
+def _solve_one(matrices: Array, which: Array, problem: Any) -> tuple[Array, Array, Array]:
+    ranges, diagonal, lower, upper, known, beta, tol, max_steps = problem
+    row = functools.partial(grams.row_in_place, matrices, which, ranges, len(beta))
+
+    def gradient_at(beta: Array) -> Array:
+        change = beta - known[0]
+
+        def subtract(i: Array, gradient: Array) -> Array:
+            weight = smo.element(change, i)
+            return lax.cond(weight != 0, lambda: gradient - weight * row(i), lambda: gradient)
+
+        return lax.fori_loop(0, len(beta), subtract, known[1])
+
+    block = smo.Block(smo.index_like(beta), diagonal, lower, upper, row, smo.element, _folded_max)
+    beta, steps = smo.iterate(block, beta, gradient_at(beta), tol, max_steps)
+    return beta, gradient_at(beta), steps
+
+
+@jax.jit
+def _in_turn(matrices: Array, which: Array, problems: Any) -> tuple[Array, Array, Array]:
+    return lax.map(lambda one: _solve_one(matrices, *one), (which, problems))
+
+
+@jax.custom_batching.custom_vmap
+def _solve_batch(matrices: Array, which: Array, problems: Any) -> tuple[Array, Array, Array]:
+    """Solves problems [B] on matrices [M, N, N], given which matrix [B] each one reads."""
+    if jax.__version_info__ >= (0, 12):
+        return _in_turn(matrices, which, problems)
+    # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
+    # one native function. Older versions of XLA do that only when asked. They abort if such a call
+    # ignores an argument, so the barrier keeps any from being folded away.
+    result = _in_turn(*lax.optimization_barrier((matrices, which, problems)))
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
+@_solve_batch.def_vmap
+def _join_batches(
+    lanes: int, batched: list[Any], matrices: Array, *arguments: Any
+) -> tuple[tuple[Array, ...], tuple[bool, ...]]:
+    def join(leaf: Array, has_lanes: bool) -> Array:
+        return lax.collapse(leaf if has_lanes else lax.broadcast(leaf, [lanes]), 0, 2)
+
+    which, problems = jax.tree.map(join, arguments, tuple(batched[1:]))
+    if batched[0]:
+        lane = jnp.repeat(jnp.arange(lanes, dtype=jnp.int32), len(which) // lanes)
+        which, matrices = which + lane * matrices.shape[1], lax.collapse(matrices, 0, 2)
+    results = _solve_batch(matrices, which, problems)
+    return tuple(leaf.reshape(lanes, -1, *leaf.shape[1:]) for leaf in results), (True,) * 3
+
+
+def solve(
+    gram: grams.Gram,
+    box: dual.Box,
+    known: tuple[Array, Array],
+    beta: Array,
+    tol: Array,
+    max_steps: Array | int,
+) -> tuple[Array, Array, Array]:
+    """Does what `smo.solve` does."""
+    if not (isinstance(gram, grams.Stored) and gram.reads_in_place()):
+        gram = grams.Stored(gram.dense(), gram.scale)
+    limits = (tol, jnp.int32(max_steps))
+    problem = (gram.ranges, gram.diagonal(), box.lower, box.upper, known, beta, *limits)
+    batch = jax.tree.map(lambda leaf: leaf[None], (gram.matrix, jnp.int32(0), problem))
+    beta, gradient, steps = _solve_batch(*batch)
+    return beta[0], gradient[0], steps[0]
