@@ -44,13 +44,13 @@ def memory_budget(requested: int | None = None) -> int:
     return statistics.get("bytes_limit", 3 * HOST_BUDGET) // 3
 
 
-def round_up(size: int, at_least: int = 1) -> int:
+def round_up(size: int, at_least: int = 1, most_step: int = 2**30) -> int:
     """Rounds up by at most an eighth, to a multiple of `at_least`, so near sizes compile once.
 
     >>> [round_up(size) for size in (10, 200, 201, 1000)]
     [10, 208, 208, 1024]
     """
-    step = max(at_least, 1 << max(int(size).bit_length() - 4, 0))
+    step = max(at_least, min(1 << max(int(size).bit_length() - 4, 0), most_step))
     return -(-int(size) // step) * step
 
 

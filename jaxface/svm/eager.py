@@ -46,17 +46,24 @@ def _in_jobs(
     """Runs `function` on slices of a bucket and of `extra`, `length` problems long, on all cores."""
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
 
-    def run(first: int) -> Any:
-        # The last job ends at the bucket's end, so that all jobs have one shape.
-        overlap = max(first + length - count, 0)
-        window = slice(first - overlap, first - overlap + length)
-        part = jax.tree.map(lambda rows: rows[window], (bucket, extra))
-        result = jax.tree.map(lambda rows: np.asarray(rows)[overlap:], function(*part))
-        report((length - overlap) * work)
-        return result
+    results: list[Any] = []
+    allocating = threading.Lock()
 
-    results = chunks.in_threads(run, range(0, count, length))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
+    def run(first: int) -> None:
+        # The last job ends at the bucket's end, so that all jobs have one shape.
+        start = min(first, count - length)
+        part = jax.tree.map(lambda rows: rows[start : start + length], (bucket, extra))
+        leaves, structure = jax.tree.flatten(function(*part))
+        leaves = [np.asarray(leaf) for leaf in leaves]
+        with allocating:
+            if not results:
+                results.extend([structure, [np.empty((count, *a.shape[1:]), a.dtype) for a in leaves]])
+        for whole, leaf in zip(results[1], leaves, strict=True):
+            whole[first : start + length] = leaf[first - start :]
+        report((start + length - first) * work)
+
+    chunks.in_threads(run, range(0, count, length))
+    return jax.tree.unflatten(*results)
 
 
 def _descend(

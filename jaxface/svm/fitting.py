@@ -85,7 +85,7 @@ def fit(
     limit = c * sample_weight * of_class
     solves = 1 + probability * calibration.FOLDS
     with _progress_bar(progress, solves * training.work()) as training.report:
-        model, starts = training.solve(limit)
+        model, starts = training.solve(limit, last=not probability)
         if probability:
             model = dataclasses.replace(model, slope=_calibrate(training, limit, starts))
     if not inputs.is_traced(model):

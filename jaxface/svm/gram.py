@@ -26,13 +26,14 @@ class Ranges(NamedTuple):
 
 
 def row_in_place(
-    matrices: Array, which: Array, ranges: Ranges | None, size: int, position: Array
+    matrices: Array, which: Array | None, ranges: Ranges | None, size: int, position: Array
 ) -> Array:
     """Returns a row [size] of a block of `matrices[which]`, as slices and with no gather.
 
     A slice may run on into the next row. Such values fall on padding, and the last row is spare.
     """
     flat, width = lax.collapse(matrices, 1), matrices.shape[-1]
+    which = jnp.int32(0) if which is None else which
 
     def read(start: Array) -> Array:
         corner = (which, start.astype(which.dtype))
@@ -67,7 +68,7 @@ class Stored:
     def row(self, position: Array) -> Array:
         if not self.reads_in_place():
             return self.rows(position)
-        return row_in_place(self.matrix[None], jnp.int32(0), self.ranges, len(self.scale), position)
+        return row_in_place(self.matrix[None], None, self.ranges, len(self.scale), position)
 
     def rows(self, index: Array) -> Array:
         """Returns K[index, :]."""

@@ -23,7 +23,7 @@ def _folded_max(values: Array) -> Array:
     return jnp.max(values)
 
 
-def _solve_one(matrices: Array, which: Array, problem: Any) -> tuple[Array, Array, Array]:
+def _solve_one(matrices: Array, which: Array | None, problem: Any) -> tuple[Array, Array, Array]:
     ranges, diagonal, lower, upper, known, beta, tol, max_steps = problem
     row = functools.partial(grams.row_in_place, matrices, which, ranges, len(beta))
 
@@ -42,19 +42,20 @@ def _solve_one(matrices: Array, which: Array, problem: Any) -> tuple[Array, Arra
 
 
 @jax.jit
-def _in_turn(matrices: Array, which: Array, problems: Any) -> tuple[Array, Array, Array]:
+def _in_turn(matrices: Array, which: Array | None, problems: Any) -> tuple[Array, Array, Array]:
     return lax.map(lambda one: _solve_one(matrices, *one), (which, problems))
 
 
 @jax.custom_batching.custom_vmap
 def _solve_batch(matrices: Array, which: Array, problems: Any) -> tuple[Array, Array, Array]:
     """Solves problems [B] on matrices [M, N, N], given which matrix [B] each one reads."""
+    arguments = (matrices, which if len(matrices) > 1 else None, problems)
     if jax.__version_info__ >= (0, 12):
-        return _in_turn(matrices, which, problems)
+        return _in_turn(*arguments)
     # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
     # one native function. Older versions of XLA do that only when asked. They abort if such a call
-    # ignores an argument, so the barrier keeps any from being folded away.
-    result = _in_turn(*lax.optimization_barrier((matrices, which, problems)))
+    # ignores an argument, so each must be needed, and the barrier keeps any from being folded away.
+    result = _in_turn(*lax.optimization_barrier(arguments))
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
 

@@ -84,7 +84,7 @@ class Training:
                 f"{len(self.x)} rows times {len(counts)} classes is past the limit of "
                 f"{problems.MAX_COEFFICIENTS} dual coefficients; softmax.fit has no such limit"
             )
-        self.rows = chunks.round_up(len(self.x) + 1, 8)  # See `row_in_place` for the spare row.
+        self.rows = chunks.round_up(len(self.x) + 1, 8, 256)  # `row_in_place` needs a spare row.
         self.edges = problems.class_edges(counts)
         self.one_vs_rest = self.strategy == "ovr"
         self.plan = (
@@ -148,9 +148,12 @@ class Training:
         return self._data(self._precise, np.asarray(limit))
 
     def solve(
-        self, limit: AnyArray, starts: Sequence[Any] | None = None
+        self, limit: AnyArray, starts: Sequence[Any] | None = None, *, last: bool = False
     ) -> tuple[Model, list[AnyArray]]:
-        """Fits a model with 0 <= alpha <= limit [N]. Also returns `starts` for a similar solve."""
+        """Fits a model with 0 <= alpha <= limit [N]. Also returns `starts` for a similar solve.
+
+        The `last` solve frees the Gram matrix before it assembles the model.
+        """
         limit, buckets = self.sorted_rows(limit), self.plan.buckets
         data = self._data(self._prepared, limit)
         starts = starts or [None] * len(buckets)
@@ -165,11 +168,15 @@ class Training:
         solutions, refined = eager.solve(
             data, buckets, starts, self.schedule, self.mesh, precise, self.report
         )
+        dtype = data.limit.dtype
+        if last:
+            del data
+            self._prepared = self._prepared._replace(gram=None)  # type: ignore[arg-type]
         if refined:
             model = self._assemble_refined(np.asarray(limit), solutions)
         else:
             model = models.compact(self._assemble(self._prepared, limit, solutions))
-        return model, [inputs.cast(solution.beta, data.limit.dtype) for solution in solutions]
+        return model, [inputs.cast(solution.beta, dtype) for solution in solutions]
 
     def _assemble(
         self,
