@@ -8,11 +8,10 @@ import optax
 
 from jaxface import status
 from jaxface._core import chunks, inputs, labels
-from jaxface.softmax import full_batch, minibatch
+from jaxface.softmax import full_batch, minibatch, precondition
 from jaxface.softmax.model import Classifier
 
 _DEFAULT_TOL = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-9}
-_SAMPLE_ROWS_PER_FEATURE = 12
 
 
 def fit(
@@ -93,8 +92,10 @@ def _settings(
     x: Any, classes: int, reference_class: bool, max_steps: int, memory_budget: int | None
 ) -> full_batch.Settings:
     rows, features = x.shape
-    if inputs.is_sharded(x):  # Slicing or sampling the rows would move them between devices.
-        return full_batch.Settings(classes, reference_class, max_steps, rows, None, False)
-    chunk = chunks.rows_per_chunk(16 * classes, memory_budget, at_least=2048)
-    sample_rows = max(_SAMPLE_ROWS_PER_FEATURE * features, 4096) if chunks.on_cpu() else None
-    return full_batch.Settings(classes, reference_class, max_steps, chunk, sample_rows, features > rows)
+    sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
+    chunk = chunks.rows_per_chunk(16 * classes, memory_budget, at_least=1024)
+    if sharded or 16 * rows * classes <= min(chunks.memory_budget(memory_budget), 2**26):
+        chunk = rows
+    size = precondition.size_for(rows, features, classes, may_sample=not sharded)
+    in_span = features > rows and not sharded
+    return full_batch.Settings(classes, reference_class, max_steps, chunk, size, in_span)

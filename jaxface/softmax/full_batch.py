@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core import chunks, moments
+from jaxface._core import chunks
 from jaxface._core.linalg import matmul, solve_semidefinite
 from jaxface.softmax import lbfgs, objective, precondition
 from jaxface.softmax.model import Info, Parameters
@@ -22,14 +22,16 @@ class Settings(NamedTuple):
     reference_class: bool
     max_steps: int
     chunk: int  # rows evaluated at once
-    sample_rows: int | None  # drawn for the preconditioner; None for all
+    preconditioner: precondition.Size
     in_span: bool  # whether to work in the span of the rows, for D > N
 
 
 def _in_span(problem: Problem) -> tuple[Problem, Array]:
     """Returns the problem in an orthonormal basis [N, D] of its rows, where the optimum lies."""
     basis, coordinates = jnp.linalg.qr(lax.collapse(problem.x, 0, 2).T)
-    return dataclasses.replace(problem, x=coordinates.T.reshape(*problem.codes.shape, -1)), basis.T
+    x, variances = coordinates.T, matmul(coordinates**2, problem.shares.ravel())
+    x = x.reshape(*problem.codes.shape, -1)
+    return dataclasses.replace(problem, x=x, variances=variances), basis.T
 
 
 def _map_weights(parameters: Array, matrix: Array) -> Array:
@@ -38,7 +40,7 @@ def _map_weights(parameters: Array, matrix: Array) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _minimise(settings: Settings, problem: Problem, start: Array, tol: Array) -> tuple[Array, Info]:
-    limits = (tol, settings.max_steps, settings.sample_rows)
+    limits = (tol, settings.max_steps, settings.preconditioner)
     if not settings.in_span:
         return lbfgs.solve(problem, start, *limits)
     reduced, basis = _in_span(problem)
@@ -85,7 +87,7 @@ def _inverse_curvature(settings: Settings, problem: Problem, parameters: Array) 
             return outside * vector + _map_weights(inside(within) - outside * within, basis)
 
         return everywhere
-    coordinates = precondition.at(problem, parameters, settings.sample_rows)
+    coordinates = precondition.at(problem, parameters, settings.preconditioner)
     return lambda v: coordinates.to_parameters(problem, coordinates.from_gradient(problem, v))
 
 
@@ -101,17 +103,18 @@ def fit(
 ) -> tuple[Array, Array, Info]:
     """Returns the weights [D, K], the bias [K] and the info, given the rows' `weights` [N]."""
     weights, total = weights.astype(x.dtype), jnp.sum(weights, dtype=x.dtype)
-    mean = lax.stop_gradient(moments.weighted_mean(x, weights))
+    mean = lax.stop_gradient(matmul(weights / total, x))
     pieces = -(-len(x) // settings.chunk)
     length = -(-len(x) // pieces)
 
     def in_chunks(rows: Array) -> Array:
         return chunks.pad_rows(rows, pieces * length).reshape(pieces, length, *rows.shape[1:])
 
-    present = jnp.zeros(settings.classes, x.dtype).at[codes].add(weights) != 0
+    class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(weights / total)
     penalty = 1 / c.astype(x.dtype) / total
     rows = map(in_chunks, (x - mean, codes, weights / total))
-    problem = Problem(*rows, present, penalty, settings.reference_class)
+    variances = lax.stop_gradient(jnp.sum((x - mean) ** 2 * weights[:, None], axis=0) / total)
+    problem = Problem(*rows, variances, class_shares, penalty, settings.reference_class)
     first = jnp.zeros((settings.classes, x.shape[1] + 1), x.dtype)
     if start is not None:
         bias = jnp.where(start[1] > objective.ABSENT_LOGIT / 2, start[1] + matmul(mean, start[0]), 0)
@@ -119,4 +122,4 @@ def fit(
         first = objective.constrain(problem, first - settings.reference_class * first[-1])
     parameters, info = _minimise(settings, problem, first, tol.astype(x.dtype))
     bias = parameters[:, -1] - matmul(parameters[:, :-1], mean)
-    return parameters[:, :-1].T, jnp.where(present, bias, objective.ABSENT_LOGIT), info
+    return parameters[:, :-1].T, jnp.where(problem.present, bias, objective.ABSENT_LOGIT), info

@@ -32,7 +32,7 @@ class _Progress(NamedTuple):
 
 
 def _line_search(
-    problem: Problem, parameters: Array, here: Evaluation, direction: Array
+    problem: Problem, parameters: Array, here: Evaluation, direction: Array, wanted: Array
 ) -> tuple[Array, Evaluation]:
     """Returns a step length, or zero, and the evaluation there.
 
@@ -56,7 +56,7 @@ def _line_search(
 
     one = jnp.ones_like(first_slope)
     length, there, *_, accepted = lax.while_loop(
-        lambda state: ~state[-1] & (state[-2] < _MOST_TRIALS),
+        lambda state: wanted & ~state[-1] & (state[-2] < _MOST_TRIALS),
         trial,
         (one, here, one, 0 * one, jnp.inf * one, jnp.int32(0), jnp.bool_(False)),
     )
@@ -64,13 +64,13 @@ def _line_search(
 
 
 def solve(
-    problem: Problem, start: Array, tol: Array, max_steps: int, sample_rows: int | None
+    problem: Problem, start: Array, tol: Array, max_steps: int, size: precondition.Size
 ) -> tuple[Array, Info]:
     """Minimises until sqrt(expected further decrease / objective) is within `tol`."""
     optimiser = optax.scale_by_lbfgs(_MEMORY)
 
     def phase(progress: _Progress) -> _Progress:
-        coordinates = precondition.at(problem, progress.parameters, sample_rows)
+        coordinates = precondition.at(problem, progress.parameters, size)
         end = progress.steps + jnp.clip(progress.steps, _FIRST_PHASE, _LONGEST_PHASE)
 
         def step(state: tuple) -> tuple:
@@ -81,9 +81,11 @@ def solve(
             usable = (memory.count > 1) & (jnp.sum(newton * gradient) > 0)
             newton = jnp.where(usable, newton, gradient)
             direction = -coordinates.to_parameters(problem, newton)
-            length, there = _line_search(problem, progress.parameters, progress.here, direction)
             decrease = jnp.maximum(jnp.sum(newton * gradient), jnp.sum(gradient**2)) / 2
             norm = jnp.sqrt(decrease / progress.here.value)
+            length, there = _line_search(
+                problem, progress.parameters, progress.here, direction, wanted=norm > tol
+            )
             moved = progress._replace(parameters=progress.parameters + length * direction, here=there)
             return _judged(problem, moved, norm, length, tol), position - length * newton, memory
 

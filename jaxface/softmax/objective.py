@@ -76,9 +76,14 @@ class Problem:
     x: Array  # [chunks, rows, D] centred
     codes: Array  # [chunks, rows]
     shares: Array  # [chunks, rows] weights that sum to one
-    present: Array  # [K] whether the class has any weight
+    variances: Array  # [D] of the features
+    class_shares: Array  # [K] sums of `shares`
     penalty: Array  # 1 / (c * total weight)
     reference_class: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def present(self) -> Array:
+        return self.class_shares != 0
 
 
 class Evaluation(NamedTuple):
