@@ -130,6 +130,11 @@ class _Function(Kernel):
         return jnp.sqrt(jnp.abs(jax.vmap(self.of_two_rows)(x, x)))
 
 
+def uses_products(kernel: Kernel) -> bool:
+    """Returns whether the kernel implements `from_products`."""
+    return not isinstance(kernel, Precomputed | _Function)
+
+
 def floats_per_value(kernel: Kernel, features: int) -> int:
     """Returns the floats that computing one kernel value may hold at once."""
     return features + 1 if isinstance(kernel, _Function) else 1

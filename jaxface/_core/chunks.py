@@ -54,6 +54,11 @@ def round_up(size: int, at_least: int = 1, most_step: int = 2**30) -> int:
     return -(-int(size) // step) * step
 
 
+def padded_length(x: np.ndarray) -> int:
+    """Returns the rows to pad `x` to so that near sizes compile once, unless the copy is dear."""
+    return round_up(len(x), 8) if x.size < 2**24 else len(x)
+
+
 def power_of_two(size: int) -> int:
     """Returns the smallest power of two that is at least `size`."""
     return 1 << max(int(size) - 1, 0).bit_length()

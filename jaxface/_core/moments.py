@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
@@ -25,16 +25,20 @@ def weighted_mean(x: Array, weights: Array) -> Array:
 
 def symmetric_product(x: Array, weights: Array, centre: Array) -> Array:
     """Returns (x - centre)' diag(weights) (x - centre), computing only its upper blocks."""
-    return _mirrored(_upper_blocks(x, weights, centre))
+    return _mirrored(_sums(x, weights, centre)[1])
 
 
-def _upper_blocks(x: Array, weights: Array, centre: Array) -> list[list[Array]]:
+def _sums(x: Array, weights: Array, centre: Array) -> tuple[Array, list[list[Array]]]:
+    """Returns the weighted sum of x - centre, and the upper blocks of its scatter."""
     features = x.shape[1]
     count = min(max(round(features / _BLOCK), 1), 6)
     edges = [features * block // count // 16 * 16 for block in range(count)] + [features]
-    strips = [x[:, start:stop] - centre[start:stop] for start, stop in itertools.pairwise(edges)]
-    lefts = [(strip * weights[:, None]).T for strip in strips]
-    return [[matmul(left, strip) for strip in strips[i:]] for i, left in enumerate(lefts)]
+    # The barrier has each strip transposed once, and not once for each product that reads it.
+    strips = lax.optimization_barrier(
+        [(x[:, start:stop] - centre[start:stop]).T for start, stop in itertools.pairwise(edges)]
+    )
+    linear = jnp.concatenate([matmul(strip, weights) for strip in strips])
+    return linear, [[matmul(a * weights, b.T) for b in strips[i:]] for i, a in enumerate(strips)]
 
 
 def _mirrored(upper: list[list[Array]]) -> Array:
@@ -50,8 +54,7 @@ def _scatter(x: Array, weights: Array) -> tuple[Array, Array]:
 
 @functools.partial(jax.jit, donate_argnames="sums")
 def _add_sums(sums: Any, x: Array, weights: Array, centre: Array) -> Any:
-    weights = weights.astype(x.dtype)
-    more = matmul(weights, x - centre), _upper_blocks(x, weights, centre)
+    more = _sums(x, weights.astype(x.dtype), centre)
     return more if sums is None else jax.tree.map(jnp.add, sums, more)
 
 
@@ -65,9 +68,9 @@ def _recentred(shares: list[Any], centre: Array, total: Array) -> tuple[Array, A
 def scatter(x: AnyArray, weights: AnyArray) -> tuple[Array, Array]:
     """Returns the mean [D] and the scatter matrix [D, D]. Host rows are never copied whole."""
     rows, features = x.shape
-    piece = max(chunks.power_of_two(2**20 // features), 1024)
+    piece = max(chunks.power_of_two(2**18 // features), 512)
     on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray)
-    if not on_host or rows <= 2 * piece or inputs.under_jit():
+    if not on_host or rows <= 8 * piece or inputs.under_jit():
         return _scatter(x, weights)
     # A sample's mean is near enough to the true one that correcting for it cancels no digits.
     running = np.cumsum(weights, dtype=float)

@@ -67,7 +67,7 @@ def fit(
     rows = (x, layout.codes, sample_weight * inputs.take(class_weight, layout.codes))
     if optimizer is None:
         if isinstance(x, np.ndarray):
-            rows = tuple(chunks.pad_rows(leaf, _padded_length(x)) for leaf in rows)
+            rows = tuple(chunks.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
         settings = _settings(rows[0], classes, reference_class, max_steps, memory_budget)
         fitted = full_batch.fit(*rows, c, tol, start, settings)
     else:
@@ -81,11 +81,6 @@ def fit(
         if invalid or optimizer is None:
             status.check(classifier)
     return classifier
-
-
-def _padded_length(x: np.ndarray) -> int:
-    """Rounds the rows up so that near sizes compile once, unless the copy would cost more."""
-    return chunks.round_up(len(x), 8) if x.size < 2**24 else len(x)
 
 
 def _settings(

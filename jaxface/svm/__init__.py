@@ -9,6 +9,7 @@ from jaxface._core.labels import ClassLayout, class_layout
 from jaxface.status import check
 from jaxface.svm.dual import DualSolution, Info
 from jaxface.svm.fitting import fit, solve_dual
+from jaxface.svm.margins import linear_weights
 from jaxface.svm.model import Model
 from jaxface.svm.prediction import pairwise_decision, predict, predict_proba, scores
 from jaxface.svm.schedule import Schedule
@@ -22,6 +23,7 @@ __all__ = [
     "check",
     "class_layout",
     "fit",
+    "linear_weights",
     "pairwise_decision",
     "predict",
     "predict_proba",

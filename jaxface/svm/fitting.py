@@ -12,7 +12,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxface import kernels, status
-from jaxface._core import chunks, inputs, labels
+from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface.svm import batch, calibration, eager, margins, problems
 from jaxface.svm import gram as grams
@@ -69,20 +69,10 @@ def fit(
     Raises:
         ValueError: If the input is malformed or not finite.
     """
-    x = inputs.as_rows(x)
-    inputs.require_finite(x)
-    layout, sample_weight, class_weight = labels.weighted_layout(
-        y, len(x), sample_weight, class_weight
-    )
-    c, tol = inputs.as_positive(c, "c"), inputs.as_positive(tol, "tol")
-    kernel = kernels.as_kernel(kernel, x.shape[1], inputs.working_dtype(x))
-    if isinstance(kernel, kernels.Precomputed) and x.shape[0] != x.shape[1]:
-        raise ValueError(f"a precomputed kernel must be square, not {list(x.shape)}")
-    of_class = inputs.take(class_weight, layout.codes)
     schedule = schedule or Schedule.default(memory_budget)
-    training = Training(x, layout, sample_weight * (of_class > 0), strategy, tol, schedule, mesh)
+    training = Training.of(x, y, sample_weight, class_weight, strategy, tol, schedule, mesh)
+    limit = training.limit(c)
     training.use_kernel(kernel)
-    limit = c * sample_weight * of_class
     solves = 1 + probability * calibration.FOLDS
     with _progress_bar(progress, solves * training.work()) as training.report:
         model, starts = training.solve(limit, last=not probability)

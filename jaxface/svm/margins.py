@@ -147,8 +147,12 @@ def chunk_rows(model: Model, memory_budget: int | None) -> int:
     return chunks.rows_per_chunk(floats * model.bias.dtype.itemsize, memory_budget, at_least)
 
 
-def linear_weights(model: Model, memory_budget: int) -> Array:
-    """Returns the weights [P, D] of a linear model from its dual coefficients."""
+def linear_weights(model: Model, memory_budget: int | None = None) -> Array:
+    """Returns the weights [P, D] of a linear model: its margins are (x - offset) @ weights' + bias."""
+    if not isinstance(model.kernel, kernels.Linear):
+        raise ValueError("only a model with a linear kernel has weights")
+    if model.weights is not None:
+        return model.weights
     return _linear_weights(evaluator_of(model), chunk_rows(model, memory_budget))
 
 

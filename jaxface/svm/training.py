@@ -6,7 +6,7 @@ A plain fit solves once. Calibration and parameter searches solve the same rows 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from jaxface import kernels
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
-from jaxface._core.labels import ClassLayout
+from jaxface._core.labels import ClassLayout, weighted_layout
 from jaxface._core.linalg import matmul
 from jaxface._core.moments import weighted_mean
 from jaxface.svm import batch, eager, margins, problems
@@ -64,16 +64,36 @@ def _prepare(
 
 @dataclasses.dataclass
 class Training:
-    """Checked input, ready to solve. `weights` [N] sets the centre and the default gamma."""
+    """Checked input, ready to solve once it has a kernel."""
 
     x: AnyArray
     layout: ClassLayout
-    weights: AnyArray
+    weights: AnyArray  # [N] set the centre and the default gamma
+    prices: AnyArray  # [N] each row's bound on alpha at c = 1
     strategy: str
     tol: AnyArray
     schedule: Schedule
     mesh: Mesh | None = None
     report: eager.Report = eager.ignore
+
+    @classmethod
+    def of(
+        cls,
+        x: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        strategy: str,
+        tol: Any,
+        schedule: Schedule,
+        mesh: Mesh | None = None,
+    ) -> Self:
+        """Checks the arguments of `svm.fit`."""
+        x, tol = inputs.as_rows(x), inputs.as_positive(tol, "tol")
+        inputs.require_finite(x)
+        layout, weights, by_class = weighted_layout(y, len(x), sample_weight, class_weight)
+        factor = inputs.take(by_class, layout.codes)
+        return cls(x, layout, weights * (factor > 0), weights * factor, strategy, tol, schedule, mesh)
 
     def __post_init__(self) -> None:
         if self.strategy not in ("ovo", "ovr"):
@@ -98,9 +118,15 @@ class Training:
         """Returns the total that one solve reports."""
         return sum(len(b.pairs) * problems.work_of(b.size) for b in self.plan.buckets)
 
-    def use_kernel(self, kernel: kernels.Kernel, *, share_products: bool = False) -> None:
+    def limit(self, c: Any) -> AnyArray:
+        """Returns each row's bound on alpha [N]."""
+        return inputs.as_positive(c, "c") * self.prices
+
+    def use_kernel(self, kernel: Any, *, share_products: bool = False) -> None:
         """Sets the kernel. With `share_products`, later calls reuse the rows' inner products."""
-        self._kernel = kernel
+        self._kernel = kernels.as_kernel(kernel, self.x.shape[1], inputs.working_dtype(self.x))
+        if isinstance(kernel, kernels.Precomputed) and self.x.shape[0] != self.x.shape[1]:
+            raise ValueError(f"a precomputed kernel must be square, not {list(self.x.shape)}")
         self._precise: _Prepared | None = None
         self._prepared = self._prepare(inputs.working_dtype(self.x), share_products)
         if self._prepared.products is not None:
@@ -115,7 +141,8 @@ class Training:
         x = inputs.cast(inputs.take(self.x, order), dtype)
         if isinstance(self._kernel, kernels.Precomputed):
             x = x[:, order]
-        share = share_products and self._should_store(dtype, matrices=2)
+        share = share_products and kernels.uses_products(self._kernel)
+        share = share and self._should_store(dtype, matrices=2)
         store = share or self._should_store(dtype, matrices=1)
         products = self._products if share else None
         return _prepare(x, self.sorted_rows(self.weights), self._kernel, products, store, share)

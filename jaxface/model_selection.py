@@ -1,0 +1,200 @@
+"""Cross-validation folds as weight masks, and grid searches that share their work.
+
+A fold is the same rows with some weights at zero, so all folds run one compiled program.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxface import kernels, pca, softmax, svm
+from jaxface._core import inputs, labels
+from jaxface._core.inputs import AnyArray
+from jaxface.svm.training import Training
+
+
+def stratified_folds(y: Any, folds: int = 5, *, seed: int | None = 0) -> np.ndarray:
+    """Returns training weights [folds, N]: 0 where the fold holds the row out, and 1 elsewhere.
+
+    Each class's rows are dealt to the folds in turn: shuffled, or in order if `seed` is None.
+
+    >>> stratified_folds([0, 0, 1, 1], 2, seed=None).tolist()
+    [[0.0, 1.0, 0.0, 1.0], [1.0, 0.0, 1.0, 0.0]]
+    """
+    codes = np.asarray(labels.class_layout(y).codes)
+    return grouped_folds(codes, np.arange(len(codes)), folds, seed=seed)
+
+
+def grouped_folds(y: Any, groups: Any, folds: int = 5, *, seed: int | None = 0) -> np.ndarray:
+    """Does what `stratified_folds` does, but rows with the same value in `groups` stay together.
+
+    A group counts as the class of its first row.
+    """
+    codes, groups = np.asarray(labels.class_layout(y).codes), np.asarray(groups)
+    if groups.shape != codes.shape:
+        raise ValueError(f"y has {len(codes)} labels, but groups has the shape {groups.shape}")
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    count = len(first_rows)
+    if not 2 <= folds <= count:
+        raise ValueError(f"folds must be from 2 to the {count} rows or groups, not {folds}")
+    shuffled = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
+    fold_of_group = np.argsort(np.lexsort((shuffled, codes[first_rows]))) % folds
+    return (fold_of_group[group_of_row] != np.arange(folds)[:, None]).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The scores of a grid, and its best point refitted on all rows."""
+
+    grid: dict[str, list[Any]]  # the values of "components", "gamma" and "c"
+    scores: np.ndarray  # [components, gamma, c, folds] held-out accuracy
+    best: dict[str, Any]  # the first point with the highest mean score
+    basis: pca.Basis | None
+    model: svm.Model | softmax.Classifier
+
+    @property
+    def mean_scores(self) -> np.ndarray:
+        return self.scores.mean(axis=-1)
+
+    def predict(self, x: Any) -> jax.Array:
+        return _predict(self.model, x if self.basis is None else pca.transform(self.basis, x))
+
+
+def _predict(model: svm.Model | softmax.Classifier, x: Any) -> jax.Array:
+    return svm.predict(model, x) if isinstance(model, svm.Model) else softmax.predict(model, x)
+
+
+def search(
+    x: Any,
+    y: Any,
+    *,
+    c: Sequence[float] = (0.1, 1.0, 10.0, 100.0),
+    gamma: Sequence[float | None] = (None,),
+    components: Sequence[int | None] = (None,),
+    classifier: str = "svm",
+    kernel: kernels.Kernel | None = None,
+    strategy: str = "ovo",
+    whiten: bool = False,
+    folds: int | np.ndarray = 5,
+    class_weight: Any = None,
+    sample_weight: Any = None,
+    memory_budget: int | None = None,
+    progress: bool = False,
+) -> Search:
+    """Cross-validates PCA followed by a classifier over a grid, and refits the best point.
+
+    Each fold has one PCA, sliced for each size. All gammas share the rows' inner products, and each
+    C starts from the solution of the one below. One point is held at a time, so memory does not
+    grow with the grid. Held-out rows have zero weight in every step of a fit.
+
+    Args:
+        x: Rows [N, D].
+        y: Integer labels [N].
+        c: Values of C.
+        gamma: Values of the kernel's gamma; None keeps the kernel's own.
+        components: Sizes of the PCA; None for no PCA.
+        classifier: "svm" or "softmax".
+        kernel: The SVM's kernel. The default is RBF if there are gammas, and otherwise linear.
+        strategy: The SVM's, "ovo" or "ovr".
+        whiten: Whether the PCA whitens.
+        folds: A number of stratified folds, or training weights [folds, N].
+        class_weight: As in `svm.fit`.
+        sample_weight: [N], for both fitting and scoring.
+        memory_budget: As in `svm.fit`.
+        progress: Whether to draw a progress bar on stderr.
+    """
+    import tqdm
+
+    x, layout = inputs.as_rows(x), labels.class_layout(y)
+    inputs.require_finite(x)
+    weights = np.asarray(labels.weighted_layout(layout, len(x), sample_weight, class_weight)[1])
+    masks = np.asarray(folds) if np.ndim(folds) else stratified_folds(layout, int(folds))
+    if masks.shape[1:] != (len(x),) or not ((masks == 0) @ weights > 0).all():
+        raise ValueError(f"folds must be [folds, {len(x)}], each with zeros at held-out rows")
+    grid = {"components": list(components), "gamma": list(gamma), "c": list(c)}
+    fitter = _Fitter(classifier, _kernels(classifier, kernel, gamma), strategy, class_weight, memory_budget)
+    scores = np.empty((*map(len, grid.values()), len(masks)))
+    if not scores.size:
+        raise ValueError("c, gamma and components each need at least one value")
+    truth = layout.classes[layout.codes]
+    with tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress) as bar:
+        for fold, mask in enumerate(masks):
+            held_out, training = np.flatnonzero(mask == 0), weights * mask
+            for size, z in enumerate(_reductions(x, grid["components"], whiten, training)):
+                z_held_out = inputs.take(z, held_out)
+                for point, model in fitter.path(z, layout, training, grid["c"]):
+                    right = np.asarray(_predict(model, z_held_out)) == truth[held_out]
+                    scores[size, *point, fold] = np.average(right, weights=weights[held_out])
+                    bar.update()
+    where = np.unravel_index(np.argmax(scores.mean(axis=-1).round(12)), scores.shape[:-1])
+    best = {name: values[i] for (name, values), i in zip(grid.items(), where, strict=True)}
+    basis = None
+    if best["components"] is not None:
+        basis = pca.fit(x, best["components"], whiten=whiten, sample_weight=weights)
+        x = inputs.as_rows(pca.transform(basis, x))
+    fitter = dataclasses.replace(fitter, kernels=[fitter.kernels[where[1]]])
+    return Search(grid, scores, best, basis, next(fitter.path(x, layout, weights, [best["c"]]))[1])
+
+
+def _kernels(classifier: str, kernel: Any, gammas: Sequence[float | None]) -> list[Any]:
+    if classifier not in ("svm", "softmax"):
+        raise ValueError(f"classifier must be 'svm' or 'softmax', not {classifier!r}")
+    varies = any(gamma is not None for gamma in gammas)
+    if isinstance(kernel, kernels.Precomputed):
+        raise ValueError("a search needs the rows, not a precomputed kernel")
+    kernel = kernel or (kernels.RBF() if varies else kernels.Linear())
+    if varies and (classifier == "softmax" or not hasattr(kernel, "gamma")):
+        raise ValueError("gamma applies only to an SVM whose kernel has one")
+    return [kernel if g is None else dataclasses.replace(kernel, gamma=g) for g in gammas]
+
+
+def _reductions(
+    x: AnyArray, sizes: list[int | None], whiten: bool, weights: np.ndarray
+) -> Iterator[AnyArray]:
+    """Yields the rows at each size, from one PCA."""
+    numbers = [size for size in sizes if size is not None]
+    if not all(isinstance(size, int | np.integer) and size > 0 for size in numbers):
+        raise ValueError(f"components must be positive whole numbers or None, not {sizes}")
+    if numbers:
+        basis = pca.fit(x, max(numbers), whiten=whiten, sample_weight=weights)
+        z = inputs.as_rows(pca.transform(basis, x))
+    for size in sizes:
+        yield x if size is None else z[:, :size]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fitter:
+    classifier: str
+    kernels: list[Any]
+    strategy: str
+    class_weight: Any
+    memory_budget: int | None
+
+    def path(
+        self, x: AnyArray, layout: labels.ClassLayout, weights: np.ndarray, cs: list[float]
+    ) -> Iterator[tuple[tuple[int, int], Any]]:
+        """Yields ((kernel's index, C's index), model), with C ascending for warm starts."""
+        ascending = [(int(i), inputs.as_positive(cs[i], "c", allow_infinite=True)) for i in np.argsort(cs)]
+        solver = self._softmax_path if self.classifier == "softmax" else self._svm_path
+        return solver(x, layout, weights, ascending)
+
+    def _softmax_path(self, x: AnyArray, layout: Any, weights: Any, cs: list) -> Iterator[Any]:
+        options = {"class_weight": self.class_weight, "memory_budget": self.memory_budget}
+        model = None
+        for index, c in cs:
+            model = softmax.fit(x, layout, c=c, sample_weight=weights, warm_start=model, **options)
+            yield from (((kernel, index), model) for kernel in range(len(self.kernels)))
+
+    def _svm_path(self, x: AnyArray, layout: Any, weights: Any, cs: list) -> Iterator[Any]:
+        schedule = svm.Schedule.default(self.memory_budget)
+        training = Training.of(x, layout, weights, self.class_weight, self.strategy, 1e-3, schedule)
+        for kernel_index, kernel in enumerate(self.kernels):
+            training.use_kernel(kernel, share_products=len(cs) * len(self.kernels) > 1)
+            starts = None
+            for index, c in cs:
+                model, starts = training.solve(training.limit(c), starts)
+                svm.check(model)
+                yield (kernel_index, index), model
