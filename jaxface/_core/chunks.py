@@ -1,10 +1,8 @@
 """Bounded memory and few compilations: budgets, rounded shapes and work in chunks."""
 
-import concurrent.futures
 import contextlib
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +12,7 @@ from jax import lax
 
 from jaxface._core import inputs
 from jaxface._core.inputs import AnyArray
+from jaxface._core.threads import cores, map_in_threads
 
 T = TypeVar("T")
 
@@ -130,28 +129,12 @@ def to_device(x: AnyArray) -> jax.Array:
     return jax.device_put(x) if isinstance(x, np.ndarray) else x
 
 
-def cores() -> int:
-    """Returns the number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(cores(), thread_name_prefix="jaxface")
-
-
 def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """Maps over items on all cores. Calls must not nest, and Ctrl-C drops the items not begun.
-
-    XLA runs a loop on one core but releases the interpreter lock, so threads scale.
-    """
-    if len(items) == 1:
-        return [function(items[0])]
-    x64, device = jax.enable_x64.value, jax.default_device.value  # Both are local to a thread.
+    """Maps JAX work over items on all cores, under the calling thread's JAX settings."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
 
     def run(item: Any) -> T:
         with jax.enable_x64(x64), jax.default_device(device):
             return function(item)
 
-    results: Iterable[T] = _pool().map(run, items)
-    return list(results)
+    return map_in_threads(run, items)

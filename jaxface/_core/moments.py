@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface._core.linalg import matmul
+from jaxface._core.threads import cores
 
 _BLOCK = 192
 
@@ -77,7 +78,7 @@ def scatter(x: AnyArray, weights: AnyArray) -> tuple[Array, Array]:
     sample = np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)
     with np.errstate(all="ignore"):
         centre = x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
-    threads = min(chunks.cores(), rows // piece)
+    threads = min(cores(), rows // piece)
 
     def share(thread: int) -> Any:
         sums = None

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxface._core import chunks
+from jaxface._core import chunks, threads
 from jaxface.status import Status
 from jaxface.svm import batch, cache, problems, working_set
 from jaxface.svm.dual import DualSolution
@@ -36,7 +36,7 @@ def _job_length(data: Data, bucket: Bucket, schedule: Schedule) -> int:
     if not batch.is_direct(data, bucket.size, schedule):
         return 1
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
-    jobs = max(min(chunks.cores(), int(count * work / _LEAST_JOB_WORK)), 1)
+    jobs = max(min(threads.cores(), int(count * work / _LEAST_JOB_WORK)), 1)
     return min(-(-count // jobs), chunks.power_of_two(int(_MOST_JOB_WORK / work)))
 
 

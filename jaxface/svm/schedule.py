@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from jaxface._core import chunks
+from jaxface._core import chunks, threads
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,4 +49,4 @@ class Schedule:
         """
         if not self.on_cpu:
             return 0
-        return min(size, max(2048, 64 * features), self.memory_budget // (chunks.cores() * size * itemsize))
+        return min(size, max(2048, 64 * features), self.memory_budget // (threads.cores() * size * itemsize))

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC
+
+from jaxface import model_selection
+from tests.helpers import blobs
+
+X, Y, NEW = blobs([25, 25, 25], features=8, spread=0.6)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@given(st.lists(st.integers(2, 9), min_size=2, max_size=6), st.integers(2, 4), st.integers(0, 9))
+def test_folds_are_even_and_keep_groups_whole(counts, folds, seed):
+    y = np.repeat(np.arange(len(counts)), counts)
+    held_out = 1 - model_selection.stratified_folds(y, folds, seed=seed)
+    assert (held_out.sum(axis=0) == 1).all()
+    assert (np.ptp(held_out @ np.eye(len(counts))[y], axis=0) <= 1).all()
+    masks = model_selection.grouped_folds(np.tile(y, 2), np.tile(range(len(y)), 2), folds, seed=seed)
+    np.testing.assert_array_equal(*np.split(masks, 2, axis=1))
+
+
+@pytest.mark.parametrize("classifier", ["svm", "softmax"])
+def test_search_gives_the_scores_of_grid_search_cv(classifier):
+    masks = model_selection.stratified_folds(Y, 3)
+    cs, gammas = [3.0, 0.3], [0.02, 0.3] if classifier == "svm" else [None]
+    found = model_selection.search(X, Y, c=cs, gamma=gammas, components=[2, 6], classifier=classifier, folds=masks)
+    last = SVC(break_ties=True) if classifier == "svm" else LogisticRegression(tol=1e-8)
+    grid = {"a__n_components": [2, 6], "b__C": cs} | ({"b__gamma": gammas} if gammas[0] else {})
+    splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]
+    peer = GridSearchCV(Pipeline([("a", PCA()), ("b", last)]), grid, cv=splits).fit(X, Y)
+    expected = np.stack([peer.cv_results_[f"split{fold}_test_score"] for fold in range(3)], axis=-1)
+    np.testing.assert_allclose(found.scores, expected.reshape(2, 2, -1, 3).swapaxes(1, 2))
+    assert found.best["components"] == peer.best_params_["a__n_components"]
+    np.testing.assert_array_equal(found.predict(NEW), peer.predict(NEW))
+
+
+def test_nothing_leaks_from_held_out_rows():
+    from jaxface import kernels
+
+    mask = model_selection.stratified_folds(Y, 3)[:1]
+    unscored = (mask[0] == 0) & (np.arange(75) % 2 == 0)
+    options = {"c": [3.0, 0.3], "components": [2, 6], "kernel": kernels.RBF(), "folds": mask}
+    weights = np.where(unscored, 1e-12, 1)
+    scores = [
+        model_selection.search(x, Y, sample_weight=weights, **options).scores
+        for x in (X, np.where(unscored[:, None], 50 * X[::-1], X))
+    ]
+    np.testing.assert_allclose(*scores, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"c": []}, "at least one"), ({"folds": 1}, "folds"), ({"components": [0.5]}, "whole"),
+     ({"classifier": "softmax", "gamma": [1.0]}, "gamma")],
+)  # fmt: skip
+def test_bad_grids(options, message):
+    with pytest.raises(ValueError, match=message):
+        model_selection.search(X, Y, **options)

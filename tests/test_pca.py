@@ -1,0 +1,124 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import PCA
+
+from jaxface import pca
+from tests.helpers import assert_derivatives, finite_difference
+
+METHODS = pca.METHODS[1:]
+
+
+def decaying(rows, features, seed=0):
+    rng = np.random.default_rng(seed)
+    mixing = np.linalg.qr(rng.standard_normal((features, features)))[0]
+    x = (rng.standard_normal((rows, features)) * 0.8 ** np.arange(features)) @ mixing
+    return (x + 5).astype(np.float32)
+
+
+def assert_same(basis, mean, components, variances, atol=2e-4):
+    np.testing.assert_allclose(basis.mean, mean, atol=1e-5, rtol=1e-6)
+    np.testing.assert_allclose(basis.components, components, atol=atol)
+    np.testing.assert_allclose(basis.explained_variance, variances, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("shape", [(80, 30), (30, 80)])
+def test_matches_scikit_learn_in_any_row_order(method, shape):
+    x = decaying(*shape)
+    peer = PCA(5, whiten=True, svd_solver="full").fit(x.astype(float))
+    for rows in (x, x[::-1]):
+        basis = pca.fit(rows, 5, method=method, whiten=True)
+        assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
+    z = pca.transform(basis, x)
+    np.testing.assert_allclose(z, peer.transform(x), atol=1e-3)
+    np.testing.assert_allclose(pca.inverse_transform(basis, z), peer.inverse_transform(z), atol=1e-3)
+    np.testing.assert_allclose(basis.explained_variance_ratio, peer.explained_variance_ratio_, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("method", "shape"), [*((m, (80, 30)) for m in METHODS), ("auto", (9000, 400))])
+def test_weights_count_rows(method, shape):
+    x, weights = decaying(*shape), np.arange(shape[0]) % 3
+    peer = PCA(5, svd_solver="full").fit(x.repeat(weights, axis=0).astype(float))
+    x[weights == 0] = 1e3
+    basis = pca.fit(x, 5, method=method, sample_weight=weights)
+    assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
+
+
+def test_orl_reference_values(orl):
+    basis = pca.fit(orl.split(5)[0].rows / np.float32(255), 0.9)
+    assert basis.components.shape == (71, 10304)
+    np.testing.assert_allclose(basis.explained_variance[:3], [47.2736, 31.5280, 17.9962], rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_large_offset(method):
+    basis = pca.fit(np.float32([[10001, 10000], [10000, 10001]]), 1, method=method)
+    assert_same(basis, [10000.5] * 2, [[0.5**0.5, -(0.5**0.5)]], [1], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_whitening_beyond_the_rank_gives_zero(method):
+    x, new = decaying(5, 100), decaying(5, 100, seed=1)
+    z = np.asarray(pca.transform(pca.fit(x, 5, method=method, whiten=True), np.vstack([x, new])))
+    np.testing.assert_allclose(z[:5].std(axis=0, ddof=1), [1, 1, 1, 1, 0], atol=1e-3)
+    assert not z[:, 4].any()
+    constant = pca.fit(np.full_like(x, 0.1), 5, method=method, whiten=True)
+    assert not np.any(pca.transform(constant, new))
+
+
+def test_features_of_very_different_scales():
+    x = load_breast_cancer().data.astype(np.float32)
+    peer = PCA(svd_solver="full").fit(x.astype(float))
+    assert_same(pca.fit(x), peer.mean_, peer.components_, peer.explained_variance_)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_derivatives_with_repeated_rows(float64, method):
+    x = decaying(4, 20).astype(float)[[0, 1, 2, 3, 0, 1]]
+
+    def outcome(p):
+        basis = pca.fit(p["x"], 2, method=method, sample_weight=p["w"], whiten=True)
+        z = pca.transform(basis, p["x"])
+        return jnp.sum((pca.inverse_transform(basis, z) - p["x"]) ** 2) + jnp.sum(jnp.sin(z))
+
+    point = {"x": x, "w": np.linspace(1, 2, 6)}
+    assert_derivatives(outcome, point)
+    assert np.isfinite(jax.jit(jax.grad(outcome))(point | {"x": 0 * x})["x"]).all()
+
+
+def test_second_derivative(float64):
+    x, change = decaying(8, 4).astype(float), decaying(8, 4, seed=1) - 5.0
+
+    def outcome(t):
+        return jnp.sum(pca.fit(x + t * change, 2).components ** 3)
+
+    expected = finite_difference(jax.jit(jax.grad(outcome)), 0.0, 1.0)
+    np.testing.assert_allclose(jax.jit(jax.hessian(outcome))(0.0), expected, rtol=1e-5)
+
+
+def test_vmap_equals_a_loop():
+    batch = np.stack([decaying(30, 80, seed) for seed in range(3)])
+    components = jax.vmap(lambda x: pca.fit(x, 5, whiten=True))(batch).components
+    for lane, x in enumerate(batch):
+        np.testing.assert_allclose(components[lane], pca.fit(x, 5, whiten=True).components, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: pca.fit(x, 31), "from 1 to"),
+        (lambda x: pca.fit(x, 1.5), "share"),
+        (lambda x: pca.fit(x, 5, method="eig"), "method"),
+        (lambda x: pca.fit(np.where(x > 6, np.nan, x), 5), "NaN"),
+        (lambda x: pca.fit(1e30 * x, 5), "overflows"),
+        (lambda x: pca.fit(x, 5, sample_weight=-np.ones(80)), "negative"),
+        (lambda x: jax.jit(lambda x: pca.fit(x, 0.9))(x), "under jit"),
+        (lambda x: pca.transform(pca.fit(x, 5), x.T), "80 features"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(decaying(80, 30))
