@@ -84,16 +84,9 @@ class SVC(_Classifier):
 
     def _kernel(self) -> Any:
         gamma = {"scale": None, "auto": 1 / self.n_features_in_}.get(self.gamma, self.gamma)  # type: ignore[arg-type]
-        named = {
-            "linear": kernels.Linear(),
-            "rbf": kernels.RBF(gamma),
-            "poly": kernels.Polynomial(self.degree, gamma, self.coef0),
-            "sigmoid": kernels.Sigmoid(gamma, self.coef0),
-            "precomputed": kernels.Precomputed(),
-        }
-        if isinstance(self.kernel, str) and self.kernel not in named:
-            raise ValueError(f"kernel must be a function or in {list(named)}, not {self.kernel!r}")
-        return named[self.kernel] if isinstance(self.kernel, str) else self.kernel
+        if not isinstance(self.kernel, str):
+            return self.kernel
+        return kernels.by_name(self.kernel, gamma=gamma, degree=self.degree, coef0=self.coef0)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if self.decision_function_shape not in ("ovo", "ovr"):

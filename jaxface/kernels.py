@@ -130,6 +130,20 @@ class _Function(Kernel):
         return jnp.sqrt(jnp.abs(jax.vmap(self.of_two_rows)(x, x)))
 
 
+def by_name(name: str, *, gamma: Any = None, degree: int = 3, coef0: Any = 0.0) -> Kernel:
+    """Returns the kernel that scikit-learn calls `name`."""
+    named = {
+        "linear": Linear(),
+        "rbf": RBF(gamma),
+        "poly": Polynomial(degree, gamma, coef0),
+        "sigmoid": Sigmoid(gamma, coef0),
+        "precomputed": Precomputed(),
+    }
+    if name not in named:
+        raise ValueError(f"kernel must be one of {list(named)}, not {name!r}")
+    return named[name]
+
+
 def uses_products(kernel: Kernel) -> bool:
     """Returns whether the kernel implements `from_products`."""
     return not isinstance(kernel, Precomputed | _Function)

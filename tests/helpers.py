@@ -31,7 +31,7 @@ def libsvm_objectives(svc, gram):
     return np.array(objectives)
 
 
-def finite_difference(function, point, direction, step=1e-6):
+def finite_difference(function, point, direction, step=1e-5):
     def moved(length):
         return jax.tree.map(lambda value, change: value + length * change, point, direction)
 

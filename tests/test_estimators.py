@@ -50,5 +50,5 @@ def test_folds_of_slightly_different_sizes_share_programs(last):
     pipeline.fit(X[:60], NAMES[Y[:60]]).predict(X[:16]), pipeline.fit(X[:58], NAMES[Y[:58]])
     with compilations() as seen:
         found = GridSearchCV(pipeline, grid, cv=5, refit=False).fit(X, NAMES[Y])
-    assert len(seen) <= 1, seen
+    assert len(seen) <= 2, seen  # The ten fits have pairs on both sides of one rounded size.
     assert found.best_score_ > 0.5

@@ -159,7 +159,7 @@ def read_folder(
     if nameless := [source for source, label in zip(photos.sources, labels, strict=True) if not label]:
         cause = "do not match --label_pattern" if pattern else (
             "are not in a person's folder; move them, or take names from the file names with "
-            r"--label_pattern, such as '^(.*)_\d+'"
+            r"--label_pattern, such as '^(.*)_\d+' (enroll also takes --name)"
         )
         raise ValueError(f"{len(nameless)} photos, such as {nameless[0]}, {cause}")
     return Dataset.of(photos.x, labels, photos.sources, photos.skipped)

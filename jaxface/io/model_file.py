@@ -28,6 +28,7 @@ _TYPES = (
     "kernels.Sigmoid",
     "pca.Basis",
     "recognizer.Options",
+    "recognizer.Pipeline",
     "recognizer.Recognizer",
     "recognizer.Validation",
     "softmax.Classifier",
@@ -87,6 +88,18 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Makes other processes that update this model wait, so that no update is lost."""
+    import filelock
+
+    target = Path(path).resolve()
+    if not target.is_file():
+        raise FileNotFoundError(f"{path}: no such file")
+    with filelock.FileLock(target.with_name(f".{target.name}.lock")):
+        yield
 
 
 def save(path: PathLike, model: Any) -> None:

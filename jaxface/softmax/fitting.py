@@ -1,15 +1,17 @@
 """The public softmax fit."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-import optax
 
 from jaxface import status
 from jaxface._core import chunks, inputs, labels
 from jaxface.softmax import full_batch, minibatch, precondition
 from jaxface.softmax.model import Classifier
+
+if TYPE_CHECKING:
+    import optax
 
 _DEFAULT_TOL = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-9}
 
@@ -25,7 +27,7 @@ def fit(
     tol: Any = None,
     max_steps: int = 1000,
     warm_start: Classifier | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int = 256,
     epochs: int = 10,
     key: jax.Array | None = None,

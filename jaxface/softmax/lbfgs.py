@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from jaxface.softmax import objective, precondition
@@ -67,6 +66,8 @@ def solve(
     problem: Problem, start: Array, tol: Array, max_steps: int, size: precondition.Size
 ) -> tuple[Array, Info]:
     """Minimises until sqrt(expected further decrease / objective) is within `tol`."""
+    import optax  # Loading it takes as long as a whole prediction, which does not need it.
+
     optimiser = optax.scale_by_lbfgs(_MEMORY)
 
     def phase(progress: _Progress) -> _Progress:

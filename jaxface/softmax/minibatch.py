@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 
 from jaxface._core import chunks, inputs
@@ -22,7 +21,7 @@ _FLOATS_PER_CALL = 2**23
 class Settings(NamedTuple):
     classes: int
     reference_class: bool
-    optimizer: optax.GradientTransformation
+    optimizer: Any  # an optax.GradientTransformation
     batch_size: int
     epochs: int
 
@@ -36,6 +35,8 @@ def _objective(parameters: Parameters, batch: Any, penalty: Array, reference_cla
 
 
 def _descend(settings: Settings, penalty: Array, count: int, state: Any, batch: Any) -> Any:
+    import optax
+
     parameters, memory, total = state
     scaled = (*batch[:2], batch[2] * count)  # An unbiased estimate of the whole objective.
     value_fn = functools.partial(

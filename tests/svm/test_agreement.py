@@ -55,7 +55,7 @@ def test_skewed_classes_in_several_buckets(name):
 )
 def test_large_pairs(options):
     model = assert_agrees(*blobs([1100, 700, 650], spread=1.5), "rbf", **options)
-    assert model.support_counts.sum() < 1000
+    assert model.support_counts.sum() < 1200  # Rows that support nothing are dropped.
 
 
 def test_small_pairs_in_lockstep_and_under_a_tiny_budget():

@@ -89,10 +89,11 @@ def test_unscaled_features_reach_the_optimum_from_float32(c):
     np.testing.assert_allclose(model.info.dual_objective, primal, rtol=1e-3)
 
 
-def test_hopeless_polynomial_ends_with_a_true_status():
-    x = np.float32([[1, 99999], [2, 99999]])
+def test_huge_polynomial_values_end_with_a_true_status():
+    x, kernel = np.float32([[1, 99999], [2, 99999]]), kernels.Polynomial(degree=2, gamma=1.0)
+    np.testing.assert_allclose(svm.pairwise_decision(svm.fit(x, [0, 1], kernel=kernel), x), [[1], [-1]], atol=1e-3)
     with pytest.warns(ConvergenceWarning, match="precision"):
-        model = svm.fit(x, [0, 1], kernel=kernels.Polynomial(degree=2, gamma=1.0))
+        model = svm.fit(x * [1, 1e4], [0, 1], kernel=kernel)
     assert model.info.status.tolist() == [Status.PRECISION_LIMIT]
 
 

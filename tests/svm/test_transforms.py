@@ -35,17 +35,18 @@ def test_vmap_over_rows_labels_and_c_equals_a_loop():
 def test_bad_and_hard_lanes_leave_the_others_alone():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((2000, 36, 40)).astype(np.float32)
-    rows[1] = 300 * rows[1, :, :1]
+    rows[1, :, 3:], rows[1, :, :3] = 0, 5 * rows[1, :, :3]
     rows[2, 5, 0], rows[3] = np.nan, 1e25 * rows[3]
     with np.errstate(all="ignore"):
         grams = rows @ rows.mT
     alone = jax.jit(lambda gram: svm.solve_dual(gram, SIGNS, 1.0))
     solutions = jax.vmap(alone)(grams)
     assert solutions.info.status[2:4].tolist() == [Status.INVALID] * 2
-    assert not solutions.info.converged[1] and solutions.info.converged[4:].all()
+    assert solutions.info.converged.sum() == 1998
+    assert solutions.info.steps[1] > 5 * np.median(solutions.info.steps)
     for lane in (0, 1, 4, 1999):
         expected = alone(grams[lane]).info.dual_objective
-        np.testing.assert_allclose(solutions.info.dual_objective[lane], expected, rtol=1e-2 if lane == 1 else 1e-6)
+        np.testing.assert_allclose(solutions.info.dual_objective[lane], expected, rtol=1e-5)
     with pytest.raises(ValueError, match="2 of 2000 problems met NaN"):
         svm.check(solutions)
 
@@ -98,10 +99,10 @@ def test_derivatives_through_pca_and_the_finisher(float64):
 
     def outcome(p):
         basis = pca.fit(p["x"], 2)
-        model = svm.fit(pca.transform(basis, p["x"]), y, c=p["c"], tol=1e-9)
+        model = svm.fit(pca.transform(basis, p["x"]), y, c=jnp.exp(p["log c"]), tol=1e-9)
         return jnp.sum(jnp.sin(svm.pairwise_decision(model, pca.transform(basis, new)))) + model.info.dual_objective.sum() / 1e3
 
-    assert_derivatives(outcome, {"x": x.astype(float), "c": 3000.0}, rtol=1e-3)
+    assert_derivatives(outcome, {"x": x.astype(float), "log c": 8.0}, rtol=1e-3)
 
 
 def test_second_derivative_of_a_dual(float64):

@@ -1,0 +1,52 @@
+"""Cross-validate a grid of settings, and save the best recogniser."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxface.cli import common, output
+
+_AXES = ("components", "gamma", "c")
+
+
+def _list_of(kind: type) -> Callable[[str], list]:
+    def comma_separated_numbers(text: str) -> list:
+        return [kind(item) for item in text.split(",")]
+
+    return comma_separated_numbers
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=common.DATA_HELP)
+    parser.add_argument("--model", metavar="FILE", help="where to save the best model")
+    parser.add_argument("--output_dir", metavar="DIR", help="where to draw search.png")
+    common.add_reading_flags(parser)
+    common.add_method_flags(parser)
+    for name, kind in zip(_AXES, (int, float, float), strict=True):
+        parser.add_argument(f"--{name}", type=_list_of(kind), metavar="A,B,...", help="values to try")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import numpy as np
+
+    from jaxface import recognizer
+
+    if arguments.model:
+        common.require_replaceable(arguments.model)
+    options = common.options(arguments, **dict.fromkeys(_AXES))
+    data = common.read(arguments.data, arguments, shape=options.photo_shape)
+    grid = {name: getattr(arguments, name) for name in _AXES}
+    search, best = recognizer.tune(data, options, progress=True, **grid)
+    varied = [name for name in _AXES if search.grid[name] != [None]]
+    rows = [
+        [f"{search.grid[name][where[_AXES.index(name)]]:g}" for name in varied] + [f"{score:.1%}"]
+        for where, score in np.ndenumerate(search.mean_scores)
+    ]
+    output.table([[*varied, "accuracy"], *rows])
+    output.say("Best: " + " ".join(f"--{name}={search.best[name]:g}" for name in varied))
+    if arguments.output_dir:
+        from jaxface import plots
+
+        plots.save(plots.search(search), Path(arguments.output_dir, "search.png"))
+    if arguments.model:
+        common.save(recognizer.train(data, best, progress=True), arguments.model)
