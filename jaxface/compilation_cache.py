@@ -1,15 +1,20 @@
 """A per-user cache of compiled programs, which the commands and experiments turn on."""
 
 import os
+from pathlib import Path
 
 import jax
-import platformdirs
+
+
+def user_cache() -> Path:
+    """Returns the folder for jaxface's downloads and compiled programs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxface")
 
 
 def enable() -> None:
     """Keeps every compiled program in JAX_COMPILATION_CACHE_DIR, or else in the user's cache."""
     if not jax.config.jax_compilation_cache_dir:
-        folder = platformdirs.user_cache_path("jaxface") / "compiled"
+        folder = user_cache() / "compiled"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxface.compilation_cache import user_cache
 from jaxface.io import arrays
 from jaxface.io.dataset import Dataset, PathLike
 
@@ -51,9 +52,7 @@ def load_mnist(data_dir: PathLike | None = None) -> tuple[Dataset, Dataset]:
         data_dir: A folder with the four IDX files, plain or gzipped. Any that it lacks are
             downloaded into it. The default is a folder in the user's cache.
     """
-    import platformdirs
-
-    folder = Path(data_dir or platformdirs.user_cache_path("jaxface") / "mnist")
+    folder = Path(data_dir or user_cache() / "mnist")
     paths = [_mnist_file(folder, name) for name in MNIST_CHECKSUMS]
     return arrays.read_idx(*paths[:2]), arrays.read_idx(*paths[2:])
 

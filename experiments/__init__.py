@@ -1,0 +1,1 @@
+"""absl experiments and benchmarks. Run them from the checkout's root."""

@@ -1,0 +1,27 @@
+"""What a benchmark is made of."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+OURS = "jaxface"
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One contestant's way of doing a job, from NumPy input to a finished result."""
+
+    fit: Callable[[], Any]
+    judge: Callable[[Any], dict[str, float]]  # the quality of what `fit` returned; not timed
+    predict: Callable[[Any], Any] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A job and its contestants. Each builds its entry, in its own process, from `load`'s data."""
+
+    title: str
+    load: Callable[[Any], Any]  # from a `data.Source`
+    contestants: Mapping[str, Callable[[Any], Entry]]
+    target: str = ""  # must / aim
+    accelerator: bool = False

@@ -1,0 +1,112 @@
+"""The recogniser against OpenCV's, and the commands as whole processes."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from experiments.benchmarks.case import OURS, Case, Entry
+from experiments.benchmarks.data import Source
+from jaxface import io, recognizer
+
+Splits = list[tuple[io.Dataset, io.Dataset]]
+
+_EIGENFACE_SCRIPT = """
+import pathlib, pickle, sys
+import numpy as np
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+files = sorted(pathlib.Path(sys.argv[1]).glob("*/*.pgm"))
+x = np.array([np.asarray(Image.open(file)).ravel() for file in files], np.float32) / 255
+model = make_pipeline(PCA(80), SVC(kernel="linear")).fit(x, [file.parent.name for file in files])
+pathlib.Path(sys.argv[1] + ".pickle").write_bytes(pickle.dumps(model))
+"""
+
+
+def _splits(faces: io.Dataset, photos: int, repeats: int, seed: int) -> Splits:
+    """Returns random splits with at most 1,000 test photos. The defaults were chosen on seeds 100 up."""
+    splits = [faces.split(photos, 1000 * seed + repeat) for repeat in range(repeats)]
+    rng = np.random.default_rng(seed)
+    return [(train, test.take(rng.permutation(len(test.x))[:1000])) for train, test in splits]
+
+
+def _recognise(who: str, splits: Splits) -> Entry:
+    def best_matches(train: io.Dataset, test: io.Dataset) -> Any:
+        if who == OURS:
+            return recognizer.predict(recognizer.train(train), test).best_match
+        import cv2
+
+        model = getattr(cv2.face, f"{who}FaceRecognizer").create()  # type: ignore[attr-defined]
+        model.train(list(np.ascontiguousarray(train.x)), train.y)
+        return [train.names[model.predict(photo)[0]] for photo in np.ascontiguousarray(test.x)]
+
+    def judge(answers: list[Any]) -> dict[str, float]:
+        return {"error %": 100 * np.mean(np.array(answers) != [test.labels for _, test in splits])}
+
+    return Entry(lambda: [best_matches(*split) for split in splits], judge)
+
+
+def _strangers(source: Source) -> Splits:
+    splits, rng = _splits(io.load_orl(), 5, 10, source.seed), np.random.default_rng(source.seed)
+    return [(train.take(np.isin(train.y, rng.permutation(40)[:30])), test) for train, test in splits]  # type: ignore[arg-type]
+
+
+def _open_set(splits: Splits) -> Entry:
+    def judge(summaries: list[dict[str, Any]]) -> dict[str, float]:
+        keys = {"strangers accepted %": "false_accept_rate", "enrolled named rightly %": "named_rightly"}
+        return {text: 100 * float(np.mean([s[key] for s in summaries])) for text, key in keys.items()}
+
+    return Entry(lambda: [recognizer.evaluate(recognizer.train(a), b).summary() for a, b in splits], judge)
+
+
+def _process(arguments: list[str], faces: io.Dataset) -> Entry:
+    """Times a new interpreter in a scratch folder. Its first run finds the compilation cache empty."""
+    scratch = tempfile.TemporaryDirectory()
+    for name, photo in zip(faces.sources, faces.x, strict=True):
+        (path := Path(scratch.name, "orl", name)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo).save(path)
+    if "predict" in arguments:
+        io.save(Path(scratch.name, "model.npz"), recognizer.train(faces))
+
+    def run() -> None:
+        environment = os.environ | {"XDG_CACHE_HOME": scratch.name}
+        subprocess.run([sys.executable, *arguments], cwd=scratch.name, env=environment, check=True, capture_output=True)
+
+    return Entry(run, lambda _: {})
+
+
+def _accuracy_case(title: str, load: Any, photos: int, repeats: int, target: str = "") -> Case:
+    entries = {who: functools.partial(_recognise, who) for who in (OURS, "Eigen", "Fisher", "LBPH")}
+    title = f"Train and predict, {title}, {photos} photos a person, {repeats} split" + "s" * (repeats > 1)
+    return Case(title, lambda source: _splits(load(source), photos, repeats, source.seed), entries, target)
+
+
+def _process_case(title: str, command: str, peers: dict[str, list[str]], target: str = "") -> Case:
+    arguments = {OURS: ["-m", "jaxface", *command.split()]} | peers
+    entries = {who: functools.partial(_process, words) for who, words in arguments.items()}
+    return Case(title, lambda _: io.load_orl(), entries, target)
+
+
+CASES = {
+    "faces_orl_3": _accuracy_case("ORL", lambda _: io.load_orl(), 3, 5),
+    "faces_orl_5": _accuracy_case("ORL", lambda _: io.load_orl(), 5, 5),
+    "faces_yale": _accuracy_case("Yale B", Source.yale, 10, 2),
+    "faces_lfw": _accuracy_case("LFWcrop", Source.lfw, 10, 2, "2 / 5 against LBPH"),
+    "faces_strangers": Case("ORL, 30 enrolled and 10 strangers, 10 draws", _strangers, {OURS: _open_set}),
+    "command_train": _process_case(
+        "jaxface train, ORL", "train orl --model=new.npz", {"scikit-learn script": ["-c", _EIGENFACE_SCRIPT, "orl"]}, "0.5 / 1"
+    ),
+    "command_predict": _process_case(
+        "jaxface predict, one photo", "predict orl/s1/1.pgm --model=model.npz", {"import jax": ["-c", "import jax"]}
+    ),
+    "command_help": _process_case("jaxface --help", "--help", {}, "0.3 s"),
+    "command_demo": _process_case("jaxface demo", "demo", {}, "20 s"),
+}

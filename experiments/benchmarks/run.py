@@ -1,0 +1,82 @@
+"""Runs the benchmarks, one process at a time, and writes their tables."""
+
+import fnmatch
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+from absl import flags
+
+from experiments.benchmarks import page, worker
+from jaxface import launch
+
+CASES = flags.DEFINE_list("cases", None, "Names or patterns, such as svm_*. The default is all but device_*.")
+DATA_DIR = flags.DEFINE_string("data_dir", "", "The real data sets; see docs/benchmarks.md.")
+TIME_LIMIT = flags.DEFINE_integer("time_limit", 240, "Seconds after which a contestant is stopped.")
+PAGE = flags.DEFINE_string("page", None, "A Markdown file whose measured part to replace.")
+
+_MARKER = "<!-- measured -->\n"
+# Some images pin OpenBLAS to old kernels, which would slow the peers.
+_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+
+
+def _machine() -> str:
+    cpu = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpu.read_text() if cpu.exists() else "")
+    packages = ("jax", "scikit-learn", "scikit-learn-intelex", "opencv-contrib-python-headless", "qpax")
+    installed = {d.name: d.version for d in importlib.metadata.distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
+    name = model[1] if model else platform.machine()
+    return f"{os.cpu_count()} cores of {name}, with Python {platform.python_version()}, {versions}"
+
+
+def _measure(name: str, who: str, seed: int) -> dict[str, Any]:
+    environment = {key: value for key, value in os.environ.items() if key not in _HANDICAPS}
+    # Only the workers may claim an accelerator, and only for the cases that are meant for one.
+    environment["JAX_PLATFORMS"] = "" if worker.CASES[name].accelerator else "cpu"
+    command = [sys.executable, "-m", worker.__name__, name, who, DATA_DIR.value, str(seed)]
+    try:
+        process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT.value)
+    except subprocess.TimeoutExpired:
+        return {"failure": f"stopped after {TIME_LIMIT.value} s"}
+    if process.returncode < 0:
+        return {"failure": f"killed by signal {-process.returncode}"}
+    if process.returncode:
+        return {"failure": "failed: " + process.stderr.strip().rpartition("\n")[2][:200]}
+    return json.loads(process.stdout.splitlines()[-1])
+
+
+def experiment(run: launch.Run) -> dict[str, Any]:
+    """Measures the chosen cases. Earlier results in the output folder stay for the other cases."""
+    names = [name for name, case in worker.CASES.items() if not case.accelerator]
+    if CASES.value is not None:
+        names = [name for name in worker.CASES if any(fnmatch.fnmatch(name, p) for p in CASES.value)]
+    if not names:
+        raise ValueError(f"--cases matches none of {', '.join(worker.CASES)}")
+    earlier = run.folder / "results.json"
+    results = json.loads(earlier.read_text()) if earlier.exists() else {}
+    for name in names:
+        case, outcomes = worker.CASES[name], {}
+        for who in case.contestants:
+            outcomes[who] = _measure(name, who, run.seed)
+            print(name, who, json.dumps(outcomes[who]), flush=True)
+        results[name] = {"title": case.title, "target": case.target, "machine": _machine(), "contestants": outcomes}
+        run.write(earlier.name, json.dumps(results))
+    tables = page.render({name: results[name] for name in worker.CASES if name in results})
+    run.write("benchmarks.md", tables)
+    if PAGE.value:
+        path = Path(PAGE.value)
+        path.write_text(path.read_text().partition(_MARKER)[0] + _MARKER + "\n" + tables)
+    return results
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    launch.main(experiment)

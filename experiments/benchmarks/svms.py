@@ -1,0 +1,145 @@
+"""SVM fits and predictions, against scikit-learn and scikit-learn-intelex."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.benchmarks.case import OURS, Case, Entry
+from experiments.benchmarks.data import Source, Split, lfw_components, reduced
+from jaxface import kernels, svm
+
+PEERS = {"scikit-learn": "sklearn", "intelex": "sklearnex"}
+PROTOCOL_SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 80, 96)
+
+
+def dual_objective(x: Any, y: Any, support: Any, dual_coef: Any, kernel: str) -> float:
+    """Returns the summed objective of LIBSVM-layout coefficients, in float64, for anyone's fit."""
+    from sklearn.metrics.pairwise import pairwise_kernels
+
+    vectors, own = x[support].astype(float), np.unique(y, return_inverse=True)[1][support]
+    vectors -= vectors.mean(axis=0)
+    alpha = np.abs(dual_coef)
+    options = {"gamma": 1 / (x.shape[1] * x.var(dtype=float))} if kernel == "rbf" else {}
+    total = float(alpha.sum(dtype=float))
+    for a in np.unique(own):
+        mine = own == a
+        against = np.insert(alpha[:, mine].astype(float), a, 0, axis=0)  # [K, rows of a]
+        theirs = np.where(mine, 0, alpha[np.minimum(a - (a > own), len(alpha) - 1), np.arange(len(own))])
+        for rows in np.array_split(np.arange(mine.sum()), -(-mine.sum() // 1000)):
+            gram = pairwise_kernels(vectors[mine][rows], vectors, metric=kernel, **options)
+            total -= np.sum(against[:, rows] * (against @ gram[:, mine].T)) / 2
+            total += np.sum(gram * against[own][:, rows].T * theirs) / 2
+    return total
+
+
+def _objective_of(model: Any, x: Any, y: Any, kernel: str) -> float:
+    if hasattr(model, "estimators_"):
+        parts = zip(model.classes_, model.estimators_, strict=True)
+        return sum(_objective_of(one, x, y == label, kernel) for label, one in parts)
+    if not isinstance(model, svm.Model):
+        return dual_objective(x, y, model.support_, model.dual_coef_, kernel)
+    coef, support = np.asarray(model.dual_coef), np.asarray(model.support)
+    if model.strategy == "ovo":
+        used = coef.any(axis=0)
+        return dual_objective(x, y, support[used], coef[:, used], kernel)
+    rows = zip(model.classes, coef, strict=True)
+    return sum(dual_objective(x, y == k, support[c != 0], c[None, c != 0], kernel) for k, c in rows)
+
+
+def _fitter(who: str, kernel: str, c: float, strategy: str = "ovo", **limits: Any) -> Callable[..., Any]:
+    if who == OURS:
+        return functools.partial(svm.fit, c=c, kernel=kernels.by_name(kernel), strategy=strategy)
+    from sklearn.multiclass import OneVsRestClassifier
+
+    make = functools.partial(importlib.import_module(f"{PEERS[who]}.svm").SVC, C=c, kernel=kernel, **limits)
+    return lambda x, y: (make() if strategy == "ovo" else OneVsRestClassifier(make())).fit(x, y)
+
+
+def _entry(who: str, kernel: str, c: float, strategy: str, data: Split) -> Entry:
+    def predict(model: Any) -> Any:
+        return svm.predict(model, data.x_test) if who == OURS else model.predict(data.x_test)
+
+    def judge(model: Any) -> dict[str, float]:
+        accuracy = float(np.mean(np.asarray(predict(model)) == data.y_test))
+        return {"dual objective": _objective_of(model, data.x, data.y, kernel), "accuracy": accuracy}
+
+    return Entry(functools.partial(_fitter(who, kernel, c, strategy), data.x, data.y), judge, predict)
+
+
+def _case(title: str, load: Any, target: str, kernel: str = "rbf", strategy: str = "ovo") -> Case:
+    c = 10.0 if kernel == "rbf" else 1.0
+    entries = {who: functools.partial(_entry, who, kernel, c, strategy) for who in (OURS, *PEERS)}
+    return Case(f"SVM, {title}", load, entries, target)
+
+
+def _protocol(who: str, data: Split) -> Entry:
+    """The peers stop at three million steps a pair, short of the optimum."""
+    fit, xs = _fitter(who, "linear", 1.0, max_iter=3_000_000), [data.x[:, :n].copy() for n in PROTOCOL_SIZES]
+
+    def judge(models: list[Any]) -> dict[str, float]:
+        if who == OURS:  # Its coefficients were rounded to float32, which cannot hold these optima.
+            return {"dual objective": sum(float(m.info.dual_objective.sum()) for m in models)}
+        return {"dual objective": sum(_objective_of(m, x, data.y, "linear") for m, x in zip(models, xs, strict=True))}
+
+    return Entry(lambda: [fit(x, data.y) for x in xs], judge)
+
+
+def _estimator(who: str, data: Split) -> Entry:
+    from jaxface import estimators
+
+    entry = _entry(OURS, "rbf", 10.0, "ovo", data)
+    if who != OURS:
+        return Entry(entry.fit, entry.judge)
+    return Entry(lambda: estimators.SVC(C=10.0).fit(data.x, data.y).model_, entry.judge)
+
+
+def _on_device(fused: bool, kernel: str, data: Split) -> Entry:
+    entry, x = _entry(OURS, kernel, 10.0, "ovo", data), jax.device_put(data.x)
+    options = {"c": 10.0, "kernel": kernels.by_name(kernel), "schedule": svm.Schedule.default(fused=fused)}
+    return Entry(functools.partial(svm.fit, x, svm.class_layout(data.y), **options), entry.judge)
+
+
+def _device_case(title: str, load: Any, target: str, kernel: str = "rbf") -> Case:
+    entries = {name: functools.partial(_on_device, name != OURS, kernel) for name in (OURS, "jaxface, fused")}
+    return Case(f"SVM, {title}", load, entries, target, accelerator=True)
+
+
+def _mnist_50(source: Source) -> Split:
+    return reduced(source.mnist(), 50)
+
+
+CASES = {
+    "svm_orl": _case("ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "2 / 4", "linear"),
+    "svm_300": _case("300 classes x 20, D = 128, linear", lambda s: s.blobs([20] * 300, 128, 0.5), "2.5 / 5", "linear"),
+    "svm_protocol": Case(
+        "SVM, the classic protocol's ten fits on 0..255 pixels",
+        lambda s: reduced(s.orl(top=255), 96),
+        {who: functools.partial(_protocol, who) for who in (OURS, *PEERS)},
+        "20 / 100",
+    ),
+    "svm_mnist_50": _case("MNIST, 50 components", _mnist_50, "4 / 8"),
+    "svm_mnist_784": _case("MNIST, 784 pixels", Source.mnist, "2 / 4"),
+    "svm_mnist_linear": _case("MNIST, 50 components, linear", _mnist_50, "2 / 5", "linear"),
+    "svm_lfw": _case("LFWcrop, 150 whitened components", lfw_components, "1.5 / 4"),
+    "svm_lfw_ovr": _case("LFWcrop, one-vs-rest", lfw_components, "5 / 15", strategy="ovr"),
+    "svm_satimage": _case("satimage", lambda s: s.libsvm("satimage.scale"), "1.5 / 3"),
+    "svm_svmguide1": _case("svmguide1, scaled", lambda s: s.libsvm("svmguide1", rescale=True), "1.5 / 3"),
+    "svm_skewed": _case("3,951 skewed classes, 13,320 x 512, linear", Source.skewed, "3 / 10", "linear"),
+    "svm_noisy": _case("four noisy digits, 23,372 x 784", Source.noisy_digits, ""),
+    "svm_overlap": _case("two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25), ""),
+    "svm_tiny": _case("3 classes x 50, D = 4", lambda s: s.blobs([50] * 3, 4, 1.0, tests=10), ""),
+    "estimator": Case(
+        "estimators.SVC, MNIST, 50 components",
+        _mnist_50,
+        {who: functools.partial(_estimator, who) for who in (OURS, "svm.fit")},
+        "0.91",
+    ),
+    "device_mnist_50": _device_case("MNIST, 50 components", _mnist_50, "65 / 30 ms"),
+    "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist, "400 / 120 ms"),
+    "device_100": _device_case("100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5), "6 / 2 ms"),
+    "device_1000": _device_case("1,000 classes x 10", lambda s: s.blobs([10] * 1000, 128, 0.5), "50 / 15 ms"),
+}

@@ -1,0 +1,50 @@
+"""Measures one contestant in a fresh process, so that its first call and its memory are its own."""
+
+import json
+import resource
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.benchmarks import composition, linear_models, recognition, svms
+from experiments.benchmarks.case import OURS
+from experiments.benchmarks.data import Source
+
+CASES = svms.CASES | linear_models.CASES | composition.CASES | recognition.CASES
+_SECONDS_OF_REPEATS = 2.5
+_TOO_SLOW_TO_REPEAT = 10.0
+
+
+def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, float]]:
+    """Returns the last result, the first call's seconds, and the median of the later ones."""
+    seconds: list[float] = []
+    while len(seconds) < 4 or (sum(seconds[1:]) < _SECONDS_OF_REPEATS and len(seconds) < 500):
+        result = None  # Frees the last result, which would otherwise count toward peak memory.
+        start = time.perf_counter()
+        result = jax.block_until_ready(function())
+        seconds.append(time.perf_counter() - start)
+        if sum(seconds[compiles:]) > _TOO_SLOW_TO_REPEAT:
+            break
+    return result, {"first": seconds[0], "warm": float(np.median(seconds[1:] or seconds))}
+
+
+def measure(name: str, who: str, source: Source) -> dict[str, Any]:
+    entry, compiles = CASES[name].contestants[who](CASES[name].load(source)), who.startswith((OURS, "svm.fit", "qpax"))
+    model, fit = _time(entry.fit, compiles)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    predict = entry.predict and _time(lambda: entry.predict(model), compiles)[1]  # type: ignore[misc]
+    quality = {key: float(value) for key, value in entry.judge(model).items()}
+    device = jax.devices()[0].device_kind if CASES[name].accelerator else None
+    return {"fit": fit, "predict": predict, "peak_bytes": peak, "quality": quality, "device": device}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    case_name, contestant, folder, seed = sys.argv[1:]
+    print(json.dumps(measure(case_name, contestant, Source(Path(folder) if folder else None, int(seed)))))

@@ -1,0 +1,73 @@
+"""Softmax regression on MNIST: Stanford's UFLDL exercise, beside `softmax.fit` with its defaults."""
+
+import time
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from absl import flags
+
+from jaxface import io, launch, metrics, plots, softmax
+
+DATA_DIR = flags.DEFINE_string("data_dir", None, "MNIST's four files. By default they are downloaded.")
+STEPS = flags.DEFINE_integer("steps", 200, "L-BFGS steps of the UFLDL protocol.", lower_bound=1)
+C = flags.DEFINE_float("c", 1.0, "The default fit's inverse penalty.", lower_bound=0)
+
+
+@jax.jit(static_argnames="steps")
+def ufldl(x: jax.Array, y: jax.Array, key: jax.Array, steps: int) -> tuple[Any, ...]:
+    """Runs plain L-BFGS on nine free classes and a reference class, with no penalty."""
+    chex.assert_equal_shape_prefix([x, y], 1)
+    optimiser = optax.lbfgs()
+
+    def loss(parameters: Any) -> jax.Array:
+        return softmax.loss(*parameters, x, y, reference_class=True)
+
+    def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
+        parameters, state = carry
+        value, gradient = optax.value_and_grad_from_state(loss)(parameters, state=state)
+        updates, state = optimiser.update(gradient, state, parameters, value=value, grad=gradient, value_fn=loss)
+        return (optax.apply_updates(parameters, updates), state), value
+
+    start = (0.001 * jax.random.uniform(key, (x.shape[1], 9)), jnp.zeros(9))
+    ((weights, bias), _), losses = jax.lax.scan(step, (start, optimiser.init(start)), length=steps)
+    return jnp.pad(weights, ((0, 0), (0, 1))), jnp.pad(bias, (0, 1)), losses
+
+
+def experiment(run: launch.Run) -> dict[str, Any]:
+    train, test = io.load_mnist(DATA_DIR.value)
+    pixels = [part.rows / np.float32(255) for part in (train, test)]
+    mean, deviation = pixels[0].mean(axis=0, dtype=float), pixels[0].std(axis=0, dtype=float)
+    standardised = [((x - mean) / (deviation + 0.1)).astype(np.float32) for x in pixels]
+
+    def default_fit(x: np.ndarray) -> tuple[Any, ...]:
+        model = softmax.fit(x, train.y, c=C.value)
+        return model.weights, model.bias, model.info.loss_history[: int(model.info.steps) + 1]
+
+    fits = {
+        "ufldl": (standardised, lambda x: ufldl(x, train.y, jax.random.key(run.seed), STEPS.value)),
+        "default": (pixels, default_fit),
+    }
+    results = {}
+    for name, (rows, fit) in fits.items():
+        start = time.perf_counter()
+        weights, bias, losses = jax.device_get(fit(rows[0]))
+        seconds = time.perf_counter() - start
+        on_train, on_test = (np.argmax(x @ weights + bias, axis=1) for x in rows)
+        scores = {"train": metrics.accuracy(train.y, on_train), "test": metrics.accuracy(test.y, on_test)}
+        results[name] = {"accuracy": scores, "seconds_with_compilation": seconds, "losses": losses}
+        print(f"{name:8} train {scores['train']:.2%}  test {scores['test']:.2%}  {seconds:.1f} s")
+        pictures = weights.T.reshape(-1, *train.x.shape[1:])
+        run.draw(f"weights_{name}", plots.images(pictures, train.names, f"Weights, {name} fit", columns=5, signed=True))
+        counts = metrics.confusion_matrix(test.y, on_test, len(train.names))
+        run.draw(f"confusion_{name}", plots.confusion(counts, train.names, f"Test set, {name} fit"))
+    lines = {name: (range(len(r["losses"])), r["losses"]) for name, r in results.items()}
+    run.draw("losses", plots.curves(lines, "Training objective", "L-BFGS steps", "Nats a row", log="y"))
+    return results
+
+
+if __name__ == "__main__":
+    launch.main(experiment)
