@@ -90,12 +90,10 @@ def make_feasible(box: Box, beta: Array) -> Array:
     """Clips to the box and restores the equality, by the free variables if they can do it."""
     beta = jnp.clip(beta, box.lower, box.upper)
     excess = jnp.sum(beta)
-    heavy = beta * excess > 0
-    free_mass = jnp.sum(jnp.where(heavy & is_free(box, beta), jnp.abs(beta), 0))
-    shrinks = heavy & (is_free(box, beta) | (free_mass < jnp.abs(excess)))
-    mass = jnp.sum(jnp.where(shrinks, beta, 0))
+    room = jnp.minimum(beta - box.lower, box.upper - beta)
+    share = jnp.where(jnp.sum(room) >= jnp.abs(excess), room, jnp.abs(beta) * (beta * excess > 0))
     is_rounding = jnp.abs(excess) <= 4 * jnp.finfo(beta.dtype).eps * jnp.max(jnp.abs(beta))
-    return jnp.where(shrinks & ~is_rounding, beta - beta * jnp.minimum(excess / mass, 1), beta)
+    return jnp.where(is_rounding, beta, jnp.clip(beta - excess * share / jnp.sum(share), *box[1:]))
 
 
 def rounding_error(scale: Array, mass: Array) -> Array:
@@ -111,8 +109,9 @@ def conclude(
     worst_gap = kkt_gap(box, beta, gradient, error)
     valid = jnp.all(jnp.isfinite(gradient + error + box.upper - box.lower) & (box.upper >= box.lower))
     rounding = jnp.max(jnp.where(box.upper > box.lower, error, 0))
+    is_blurred = (gap <= tol + 32 * rounding) | (8 * rounding > tol)
     status = jnp.select(
-        [~valid, (gap <= tol) & (worst_gap <= 2 * tol), gap <= tol + 32 * rounding],
+        [~valid, (gap <= tol) & (worst_gap <= 2 * tol), is_blurred],
         [Status.INVALID.value, Status.CONVERGED.value, Status.PRECISION_LIMIT.value],
         Status.STEP_LIMIT.value,
     )

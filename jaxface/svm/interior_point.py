@@ -38,14 +38,14 @@ def rank_of(gram: Gram, size: int) -> int:
 
 
 def _operators(gram: Gram, active: Array) -> tuple[Operator, Callable[[Array], Operator]]:
-    """Returns v -> K v, and d -> (rows [m, n] -> the solutions of (K + diag(d)) v = row)."""
+    """Returns v -> K v, and d -> (r -> the solution of (K + diag(d)) v = r)."""
     factor = grams.factor_of(gram)
     if factor is None or rank_of(gram, len(active)) == len(active):
         matrix = jnp.where(active[:, None] & active, gram.dense(), 0)
 
         def dense_solver(diagonal: Array) -> Operator:
             root = lax.linalg.cholesky(matrix + jnp.diag(diagonal), symmetrize_input=False)
-            return lambda rows: cho_solve((root, True), rows.T).T
+            return lambda target: cho_solve((root, True), target)
 
         return lambda vector: matmul(vector, matrix), dense_solver
 
@@ -56,9 +56,9 @@ def _operators(gram: Gram, active: Array) -> tuple[Operator, Callable[[Array], O
         core = jnp.eye(len(columns), dtype=x.dtype) + matmul(columns / diagonal, x)
         root = lax.linalg.cholesky(core, symmetrize_input=False)
 
-        def solve(rows: Array) -> Array:
-            weights = cho_solve((root, True), matmul(rows / diagonal, x).T).T
-            return (rows - matmul(weights, columns)) / diagonal
+        def solve(target: Array) -> Array:
+            weights = cho_solve((root, True), matmul(target / diagonal, x))
+            return (target - matmul(weights, columns)) / diagonal
 
         return solve
 
@@ -79,42 +79,54 @@ def solve(gram: Gram, box: Box, tol: Array) -> Array:
     def mean_product(slack: Array, price: Array) -> Array:
         return jnp.sum(active * slack * price) / (2 * jnp.sum(active, dtype=slack.dtype))
 
-    def snapped(point: _Point) -> Array:
+    def snapped(point: _Point, solve_system: Callable[..., tuple[Array, Array]]) -> Array:
+        """Puts variables on the bounds that they have reached, and has the others make up for it."""
         reached = point.slack * jnp.maximum(curvature, 2 / width) < point.price
         reached &= point.slack <= point.slack[::-1]
         beta = jnp.where(reached[0], box.lower, jnp.where(reached[1], box.upper, beta_of(point)))
-        return dual.make_feasible(box, beta)
+        free = dual.is_free(box, beta)
+        change, _ = solve_system(free * (box.signs - multiply(beta) - point.bias), jnp.sum(beta))
+        return dual.make_feasible(box, beta + free * change)
 
-    def newton_step(point: _Point) -> _Point:
-        slack, price, bias = point
-        beta = beta_of(point)
+    def newton_system(point: _Point) -> Callable[..., tuple[Array, Array]]:
+        """Returns (residual, sum of beta) -> the changes of beta and the bias that remove both."""
+        solve = solver_for(jnp.sum(point.price / point.slack, axis=0) + ridge)
+        along_equality = solve(active.astype(width.dtype))
+
+        def solve_system(residual: Array, excess: Array) -> tuple[Array, Array]:
+            solved = solve(active * residual)
+            bias_change = (jnp.sum(solved) + excess) / jnp.sum(along_equality)
+            return solved - bias_change * along_equality, bias_change
+
+        return solve_system
+
+    def newton_step(point: _Point, solve_system: Callable[..., tuple[Array, Array]]) -> _Point:
+        (slack, price, bias), beta = point, beta_of(point)
         residual = box.signs - multiply(beta) - bias
-        solve_system = solver_for(jnp.sum(price / slack, axis=0) + ridge)
 
-        def direction(solved: Array, products: Array | int) -> tuple[_Point, Array]:
-            bias_change = (jnp.sum(solved) + jnp.sum(beta)) / jnp.sum(along_equality)
-            slack_change = _SIDES * (solved - bias_change * along_equality)
+        def direction(products: Array | int) -> tuple[_Point, Array]:
+            pull = jnp.sum(_SIDES * products / slack, axis=0)
+            beta_change, bias_change = solve_system(residual + pull, jnp.sum(beta))
+            slack_change = _SIDES * beta_change
             price_change = active * ((products - price * slack_change) / slack - price)
             steepest = jnp.max(jnp.maximum(-slack_change / slack, -price_change / price))
             length = _TO_BOUNDARY / jnp.maximum(steepest, _TO_BOUNDARY)
             return _Point(slack_change, price_change, bias_change), length
 
-        along_equality, solved = solve_system(active * jnp.stack([jnp.ones_like(beta), residual]))
-        guess, length = direction(solved, 0)
+        guess, length = direction(0)
         now = mean_product(slack, price)
         reachable = mean_product(slack + length * guess.slack, price + length * guess.price)
-        products = now * (reachable / now) ** 3 - length * guess.slack * guess.price
-        pull = jnp.sum(_SIDES * products / slack, axis=0)
-        change, length = direction(solve_system(active * (residual + pull)[None])[0], products)
+        change, length = direction(now * (reachable / now) ** 3 - length * guess.slack * guess.price)
         return _Point(*(old + length * new for old, new in zip(point, change, strict=True)))
 
     def step(state: tuple[_Point, Array, Array, Array]) -> tuple[_Point, Array, Array, Array]:
         point, best, best_gap, steps = state
-        point = newton_step(point)
-        beta = snapped(point)
+        solve_system = newton_system(point)
+        beta = snapped(point, solve_system)
         gap = dual.kkt_gap(box, beta, box.signs - multiply(beta))
-        improved = (gap < best_gap) & jnp.isfinite(point.bias)
-        return point, jnp.where(improved, beta, best), jnp.where(improved, gap, best_gap), steps + 1
+        improved = (gap < best_gap) & jnp.isfinite(jnp.sum(beta))
+        best, best_gap = jnp.where(improved, beta, best), jnp.where(improved, gap, best_gap)
+        return newton_step(point, solve_system), best, best_gap, steps + 1
 
     def unfinished(state: tuple[_Point, Array, Array, Array]) -> Array:
         point, _, best_gap, steps = state

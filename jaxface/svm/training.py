@@ -136,24 +136,25 @@ class Training:
         """Returns per-row values in class order, padded with zeros."""
         return chunks.pad_rows(inputs.take(values, self.layout.order), self.rows)
 
-    def _prepare(self, dtype: np.dtype, share_products: bool = False) -> _Prepared:
+    def _prepare(self, dtype: np.dtype, share_products: bool = False, finishing: bool = False) -> _Prepared:
         order = chunks.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
         x = inputs.cast(inputs.take(self.x, order), dtype)
         if isinstance(self._kernel, kernels.Precomputed):
             x = x[:, order]
         share = share_products and kernels.uses_products(self._kernel)
         share = share and self._should_store(dtype, matrices=2)
-        store = share or self._should_store(dtype, matrices=1)
+        store = share or self._should_store(dtype, 1, finishing)
         products = self._products if share else None
         return _prepare(x, self.sorted_rows(self.weights), self._kernel, products, store, share)
 
-    def _should_store(self, dtype: np.dtype, matrices: int) -> bool:
+    def _should_store(self, dtype: np.dtype, matrices: int, finishing: bool = False) -> bool:
         """Returns whether the whole Gram matrix fits, and the problems would use most of it."""
         features = self.x.shape[1]
         floats = matrices * self.rows**2 * kernels.floats_per_value(self._kernel, features)
         largest = self.plan.buckets[0].size
         is_linear = isinstance(self._kernel, kernels.Linear)
-        if is_linear and not self.schedule.fits_whole(largest) and 16 * features <= largest:
+        low_rank = 4 * features <= largest if finishing else 16 * features <= largest
+        if is_linear and low_rank and (finishing or not self.schedule.fits_whole(largest)):
             return False  # The rows themselves are the better factor, and the finisher needs them.
         reused = matrices > 1 or not self.schedule.on_cpu or self.work() >= self.rows**2 / 2
         many = len(self.layout.counts) > 8 or self.schedule.fits_whole(largest) or self.one_vs_rest
@@ -171,7 +172,7 @@ class Training:
                 self, **jax.device_get({"x": self.x, "weights": self.weights, "tol": self.tol})
             )
             host._kernel = jax.device_get(self._kernel)
-            self._precise = host._prepare(np.dtype(np.float64))
+            self._precise = host._prepare(np.dtype(np.float64), finishing=True)
         return self._data(self._precise, np.asarray(limit))
 
     def solve(
