@@ -1,9 +1,17 @@
 """Fixtures for the tests and the examples in docstrings."""
 
+import os
+
 import jax
 import pytest
 
 from jaxface import io
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the commands under test out of the user's cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

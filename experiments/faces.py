@@ -61,7 +61,10 @@ def accuracy_figure(rows: list[dict[str, Any]], title: str) -> plots.Figure:
 
 def experiment(run: launch.Run) -> dict[str, Any]:
     data = io.read(DATA.value) if DATA.value else io.load_orl()
-    results, labels = [], [["train_photos", "repeat", "classifier", "components", "photo", "true", "predicted"]]
+    results, labels = (
+        [],
+        [["train_photos", "repeat", "classifier", "components", "photo", "true", "predicted"]],
+    )
     for photos in map(int, PHOTOS.value):
         splits = [data.split(photos, run.seed * 1000 + repeat) for repeat in range(REPEATS.value)]
         if not len(splits[0][1].x):
@@ -70,11 +73,22 @@ def experiment(run: launch.Run) -> dict[str, Any]:
         truth = np.array([test.y for _, test in splits])
         rows = []
         for name, text in outcomes[0]:
-            sizes, predicted, converged = map(np.array, zip(*(o[name, text] for o in outcomes), strict=True))
+            sizes, predicted, converged = map(
+                np.array, zip(*(o[name, text] for o in outcomes), strict=True)
+            )
             accuracy = 100 * np.mean(predicted == truth, axis=1)
-            row = {"train_photos": photos, "classifier": name, "components": text, "kept": sizes.mean()}
-            rows.append(row | {"mean": accuracy.mean(), "std": accuracy.std(), "converged": converged.all()})
-            print(f"{photos} photos  {name:8}{text:>4} components  {accuracy.mean():5.1f}% +- {accuracy.std():.1f}")
+            row = {
+                "train_photos": photos,
+                "classifier": name,
+                "components": text,
+                "kept": sizes.mean(),
+            }
+            rows.append(
+                row | {"mean": accuracy.mean(), "std": accuracy.std(), "converged": converged.all()}
+            )
+            print(
+                f"{photos} photos  {name:8}{text:>4} components  {accuracy.mean():5.1f}% +- {accuracy.std():.1f}"
+            )
         best = max(rows, key=lambda row: row["mean"])
         predicted = np.array([o[best["classifier"], best["components"]][1] for o in outcomes])
         for (repeat, row), guess in np.ndenumerate(predicted):

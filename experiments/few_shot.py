@@ -23,7 +23,9 @@ SHOTS = flags.DEFINE_integer("shots", 1, "Photos a person for the SVM.", lower_b
 QUERIES = flags.DEFINE_integer("queries", 3, "Photos a person to name.", lower_bound=1)
 STEPS = flags.DEFINE_integer("steps", 300, "Optimiser steps.", lower_bound=1)
 EPISODES = flags.DEFINE_integer("episodes", 8, "Episodes in a step.", lower_bound=1)
-TEST_EPISODES = flags.DEFINE_integer("test_episodes", 600, "Episodes of unseen people.", lower_bound=2)
+TEST_EPISODES = flags.DEFINE_integer(
+    "test_episodes", 600, "Episodes of unseen people.", lower_bound=2
+)
 TEST_SHARE = flags.DEFINE_float("test_share", 0.25, "The share of people held out.", 0, 1)
 LEARNING_RATE = flags.DEFINE_float("learning_rate", 1e-3, "Adam's.")
 
@@ -34,7 +36,9 @@ SIDE = 32
 def initial_filters(key: jax.Array) -> list[jax.Array]:
     shapes = [(3, 3, *pair) for pair in itertools.pairwise(CHANNELS)]
     keys = jax.random.split(key, len(shapes))
-    return [jax.nn.initializers.he_normal()(key, shape) for key, shape in zip(keys, shapes, strict=True)]
+    return [
+        jax.nn.initializers.he_normal()(key, shape) for key, shape in zip(keys, shapes, strict=True)
+    ]
 
 
 @jax.jit
@@ -42,7 +46,9 @@ def embed(filters: list[jax.Array], images: jax.Array) -> jax.Array:
     """Maps standardised images [N, side, side] to unit vectors."""
     x = images[..., None]
     for kernel in filters:
-        x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        x = jax.lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
         count, height, width, channels = x.shape
         x = jax.nn.relu(x).reshape(count, height // 2, 2, width // 2, 2, channels).mean(axis=(2, 4))
     x = x.reshape(len(x), -1)
@@ -64,7 +70,9 @@ def draw_episodes(rng: np.random.Generator, people: list[np.ndarray], count: int
     """Returns indices of photos [count, ways, shots + queries]."""
     each = SHOTS.value + QUERIES.value
     chosen = [rng.choice(len(people), WAYS.value, replace=False) for _ in range(count)]
-    return np.array([[rng.choice(people[p], each, replace=False) for p in episode] for episode in chosen])
+    return np.array(
+        [[rng.choice(people[p], each, replace=False) for p in episode] for episode in chosen]
+    )
 
 
 def experiment(run: launch.Run) -> dict[str, Any]:
@@ -95,15 +103,27 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     filters = untrained = initial_filters(jax.random.key(run.seed))
     state, losses = optimiser.init(filters), []
     for _ in tqdm.trange(STEPS.value, desc="Training", delay=1):
-        filters, state, value = step(filters, state, images[draw_episodes(rng, seen, EPISODES.value)])
+        filters, state, value = step(
+            filters, state, images[draw_episodes(rng, seen, EPISODES.value)]
+        )
         losses.append(float(value))
     episodes, results = draw_episodes(rng, unseen, TEST_EPISODES.value), dict[str, Any]()
     outcomes = jax.jit(jax.vmap(episode_outcome))
     for name, parameters in {"untrained": untrained, "trained": filters}.items():
         accuracy = np.asarray(outcomes(embed(parameters, images)[episodes])[1])
-        results[name] = {"accuracy": accuracy.mean(), "standard_error": accuracy.std() / len(accuracy) ** 0.5}
-        print(f"{name:10} {accuracy.mean():.1%} +- {results[name]['standard_error']:.1%} on {len(unseen)} unseen people")
-    run.draw("losses", plots.curves({"training episodes": (range(len(losses)), losses)}, "Query loss", "Steps", "Nats"))
+        results[name] = {
+            "accuracy": accuracy.mean(),
+            "standard_error": accuracy.std() / len(accuracy) ** 0.5,
+        }
+        print(
+            f"{name:10} {accuracy.mean():.1%} +- {results[name]['standard_error']:.1%} on {len(unseen)} unseen people"
+        )
+    run.draw(
+        "losses",
+        plots.curves(
+            {"training episodes": (range(len(losses)), losses)}, "Query loss", "Steps", "Nats"
+        ),
+    )
     return results | {"losses": losses}
 
 

@@ -12,7 +12,9 @@ from absl import flags
 
 from jaxface import io, launch, metrics, plots, softmax
 
-DATA_DIR = flags.DEFINE_string("data_dir", None, "MNIST's four files. By default they are downloaded.")
+DATA_DIR = flags.DEFINE_string(
+    "data_dir", None, "MNIST's four files. By default they are downloaded."
+)
 STEPS = flags.DEFINE_integer("steps", 200, "L-BFGS steps of the UFLDL protocol.", lower_bound=1)
 C = flags.DEFINE_float("c", 1.0, "The default fit's inverse penalty.", lower_bound=0)
 
@@ -29,7 +31,9 @@ def ufldl(x: jax.Array, y: jax.Array, key: jax.Array, steps: int) -> tuple[Any, 
     def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
         parameters, state = carry
         value, gradient = optax.value_and_grad_from_state(loss)(parameters, state=state)
-        updates, state = optimiser.update(gradient, state, parameters, value=value, grad=gradient, value_fn=loss)
+        updates, state = optimiser.update(
+            gradient, state, parameters, value=value, grad=gradient, value_fn=loss
+        )
         return (optax.apply_updates(parameters, updates), state), value
 
     start = (0.001 * jax.random.uniform(key, (x.shape[1], 9)), jnp.zeros(9))
@@ -57,15 +61,23 @@ def experiment(run: launch.Run) -> dict[str, Any]:
         weights, bias, losses = jax.device_get(fit(rows[0]))
         seconds = time.perf_counter() - start
         on_train, on_test = (np.argmax(x @ weights + bias, axis=1) for x in rows)
-        scores = {"train": metrics.accuracy(train.y, on_train), "test": metrics.accuracy(test.y, on_test)}
+        scores = {
+            "train": metrics.accuracy(train.y, on_train),
+            "test": metrics.accuracy(test.y, on_test),
+        }
         results[name] = {"accuracy": scores, "seconds_with_compilation": seconds, "losses": losses}
         print(f"{name:8} train {scores['train']:.2%}  test {scores['test']:.2%}  {seconds:.1f} s")
         pictures = weights.T.reshape(-1, *train.x.shape[1:])
-        run.draw(f"weights_{name}", plots.images(pictures, train.names, f"Weights, {name} fit", columns=5, signed=True))
+        run.draw(
+            f"weights_{name}",
+            plots.images(pictures, train.names, f"Weights, {name} fit", columns=5, signed=True),
+        )
         counts = metrics.confusion_matrix(test.y, on_test, len(train.names))
         run.draw(f"confusion_{name}", plots.confusion(counts, train.names, f"Test set, {name} fit"))
     lines = {name: (range(len(r["losses"])), r["losses"]) for name, r in results.items()}
-    run.draw("losses", plots.curves(lines, "Training objective", "L-BFGS steps", "Nats a row", log="y"))
+    run.draw(
+        "losses", plots.curves(lines, "Training objective", "L-BFGS steps", "Nats a row", log="y")
+    )
     return results
 
 

@@ -26,7 +26,9 @@ def matrix(shape: str, seed: int) -> np.ndarray:
     rows, features = map(int, shape.split("x"))
     rng, rank = np.random.default_rng(seed), min(rows, features)
     axes = np.linalg.qr(rng.standard_normal((features, rank)))[0]
-    return (rng.standard_normal((rows, rank)) / np.sqrt(1 + np.arange(rank)) @ axes.T).astype(np.float32)
+    return (rng.standard_normal((rows, rank)) / np.sqrt(1 + np.arange(rank)) @ axes.T).astype(
+        np.float32
+    )
 
 
 def measure(x: np.ndarray, method: str, singular: np.ndarray, axes: np.ndarray) -> dict[str, float]:
@@ -53,7 +55,9 @@ def experiment(run: launch.Run) -> dict[str, Any]:
         for method in (name for name, order in orders.items() if SLOW.value or order <= 4096):
             row = measure(x, method, singular, axes)
             results.append({"rows": len(x), "features": x.shape[1], "method": method} | row)
-            print(f"{shape:>10} {method:11}", *(f"{name} {value:.2g} " for name, value in row.items()))
+            print(
+                f"{shape:>10} {method:11}", *(f"{name} {value:.2g} " for name, value in row.items())
+            )
     for axis, other in (("rows", "features"), ("features", "rows")):
         sizes = [row[other] for row in results]
         fixed, lines = max(sizes, key=sizes.count), dict[str, Any]()
@@ -61,7 +65,9 @@ def experiment(run: launch.Run) -> dict[str, Any]:
             lines.setdefault(row["method"], []).append((row[axis], row["seconds"]))
         lines = {method: np.transpose(points) for method, points in lines.items()}
         title = f"PCA with {fixed} {other}"
-        run.draw(f"time_by_{axis}", plots.curves(lines, title, axis.title(), "Seconds, warm", log="xy"))
+        run.draw(
+            f"time_by_{axis}", plots.curves(lines, title, axis.title(), "Seconds, warm", log="xy")
+        )
     return {"methods": results}
 
 

@@ -14,7 +14,10 @@ TRAIN = flags.DEFINE_string("train", None, "Training data, or 'mnist'.", require
 TEST = flags.DEFINE_string("test", None, "Test data. The default is a random fifth of --train.")
 DATA_DIR = flags.DEFINE_string("data_dir", None, "The folder of --train and --test, or of MNIST.")
 SCALE = flags.DEFINE_enum(
-    "scale", "none", ["none", "pixels", "range"], "pixels divides by 255; range maps each feature to -1..1."
+    "scale",
+    "none",
+    ["none", "pixels", "range"],
+    "pixels divides by 255; range maps each feature to -1..1.",
 )
 COMPONENTS = flags.DEFINE_integer("components", None, "The size of a PCA to apply first.")
 KERNEL = flags.DEFINE_enum("kernel", "rbf", ["linear", "rbf", "poly", "sigmoid"], "The kernel.")
@@ -52,7 +55,9 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     train, test = load(run.seed)
     x, x_test = preprocess(train.rows, test.rows)
     kernel, start = kernels.by_name(KERNEL.value, gamma=GAMMA.value), time.perf_counter()
-    model = svm.fit(x, train.y, c=C.value, kernel=kernel, strategy=STRATEGY.value, mesh=run.mesh, progress=True)
+    model = svm.fit(
+        x, train.y, c=C.value, kernel=kernel, strategy=STRATEGY.value, mesh=run.mesh, progress=True
+    )
     info, seconds = jax.device_get(model.info), time.perf_counter() - start
     predicted = np.array(train.names)[np.asarray(svm.predict(model, x_test))]
     results = {

@@ -43,10 +43,16 @@ def run(folder: Path) -> list[Result]:
         basis = pca.fit(x, max(_SIZES))
         z, z_test = pca.transform(basis, x), pca.transform(basis, x_test)
         models = [svm.fit(_leading(z, size), train.y) for size in sizes]
-        return np.array([svm.predict(m, _leading(z_test, s)) for m, s in zip(models, sizes, strict=True)])
+        return np.array(
+            [svm.predict(m, _leading(z_test, s)) for m, s in zip(models, sizes, strict=True)]
+        )
 
     results = [
-        _timed(f"{_CHOSEN_SIZE} eigenfaces, 780 pairwise SVMs", lambda: eigenfaces(_CHOSEN_SIZE)[0], test.y),
+        _timed(
+            f"{_CHOSEN_SIZE} eigenfaces, 780 pairwise SVMs",
+            lambda: eigenfaces(_CHOSEN_SIZE)[0],
+            test.y,
+        ),
         _timed(
             "patch filters, 40 one-vs-rest SVMs (jaxface train)",
             lambda: recognizer.predict(recognizer.train(train), test).best_match,
@@ -67,7 +73,9 @@ def run(folder: Path) -> list[Result]:
     return results
 
 
-def _basis_figures(basis: pca.Basis, faces: np.ndarray, shape: tuple[int, ...]) -> dict[str, plots.Figure]:
+def _basis_figures(
+    basis: pca.Basis, faces: np.ndarray, shape: tuple[int, ...]
+) -> dict[str, plots.Figure]:
     leading = np.vstack([basis.mean, np.asarray(basis.components)[:15]]).reshape(-1, *shape)
     captions = ["mean face", *(f"eigenface {i}" for i in range(1, 16))]
     sizes, z = (1, 4, 8, 16, 32, 64, 96), pca.transform(basis, faces)

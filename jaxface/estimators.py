@@ -40,7 +40,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         names = self.classes_.tolist()
         # As in scikit-learn, a fold may lack a class, provided that every class it has is named.
         if set(self.class_weight) - set(names) and set(names) - set(self.class_weight):
-            raise ValueError(f"class_weight has labels that are not in y: {list(self.class_weight)}")
+            raise ValueError(
+                f"class_weight has labels that are not in y: {list(self.class_weight)}"
+            )
         return X, codes, [self.class_weight.get(name, 1.0) for name in names]
 
 
@@ -177,7 +179,7 @@ class SoftmaxRegression(_Classifier):
         *,
         C: float = 1.0,
         tol: float | None = None,
-        max_iter: int = 1000,
+        max_iter: int | None = None,
         class_weight: Any = None,
         warm_start: bool = False,
     ) -> None:

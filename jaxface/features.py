@@ -142,7 +142,9 @@ def describe(filters: PatchFilters, images: Any, *, mirror: bool = True) -> Arra
     return chunks.to_device(chunks.map_rows(function, filters, images, chunk))
 
 
-def fit_fisherfaces(x: Any, y: Any, components: int | None = None, *, sample_weight: Any = None) -> pca.Basis:
+def fit_fisherfaces(
+    x: Any, y: Any, components: int | None = None, *, sample_weight: Any = None
+) -> pca.Basis:
     """Returns a basis for `pca.transform` in which classes lie far apart beside their own spread.
 
     It is Fisher's discriminant on the leading `components` (Belhumeur et al. 1997), with the

@@ -187,5 +187,7 @@ def with_default_gamma(kernel: Any, variance: Array, features: int) -> Kernel:
     if not hasattr(kernel, "gamma"):
         return kernel
     if kernel.gamma is None:
-        kernel = dataclasses.replace(kernel, gamma=1 / jnp.where(variance > 0, features * variance, 1))
+        kernel = dataclasses.replace(
+            kernel, gamma=1 / jnp.where(variance > 0, features * variance, 1)
+        )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, variance.dtype), kernel)

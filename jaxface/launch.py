@@ -35,7 +35,9 @@ def _define_flags() -> None:
     flags.DEFINE_integer("seed", 0, "Seeds every random choice.")
     flags.DEFINE_string("output_dir", None, "Where the results go. The default is results/NAME.")
     flags.DEFINE_bool("distributed", False, "Whether to start jax.distributed first.")
-    flags.DEFINE_string("coordinator", None, "Process 0's HOST:PORT, if no cluster manager gives it.")
+    flags.DEFINE_string(
+        "coordinator", None, "Process 0's HOST:PORT, if no cluster manager gives it."
+    )
     flags.DEFINE_integer("num_processes", None, "With --coordinator.")
     flags.DEFINE_integer("process_id", None, "With --coordinator.")
 
@@ -68,12 +70,16 @@ def main(experiment: Callable[[Run], dict[str, Any]]) -> None:
         mesh = jax.sharding.Mesh(jax.devices(), ("devices",)) if jax.device_count() > 1 else None
         this = Run(values.seed, folder, mesh)
         own = [*values.get_flags_for_module(__name__), *values.get_flags_for_module(sys.argv[0])]
-        this.write("flags.txt", "".join(f"{flag.serialize()}\n" for flag in own if flag.value is not None))
+        this.write(
+            "flags.txt", "".join(f"{flag.serialize()}\n" for flag in own if flag.value is not None)
+        )
         try:
             results = experiment(this)
         except (ValueError, OSError) as error:
             sys.exit(f"error: {error}")
-        this.write("results.json", json.dumps(results, indent=1, default=lambda a: a.tolist()) + "\n")
+        this.write(
+            "results.json", json.dumps(results, indent=1, default=lambda a: a.tolist()) + "\n"
+        )
         print(f"Results are in {folder}", file=sys.stderr)
 
     app.run(run)

@@ -19,11 +19,15 @@ def confusion_matrix(truth: Any, predicted: Any, classes: int) -> np.ndarray:
     >>> confusion_matrix([0, 0, 1], [0, 1, 1], 2).tolist()
     [[1, 1], [0, 1]]
     """
-    cells = np.ravel_multi_index((np.asarray(truth, int), np.asarray(predicted, int)), (classes,) * 2)
+    cells = np.ravel_multi_index(
+        (np.asarray(truth, int), np.asarray(predicted, int)), (classes,) * 2
+    )
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def precision_and_recall(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns each class's precision and recall [K]; NaN where there is nothing to divide by."""
     with np.errstate(invalid="ignore"):
-        return np.diag(confusion) / confusion.sum(axis=0), np.diag(confusion) / confusion.sum(axis=1)
+        return np.diag(confusion) / confusion.sum(axis=0), np.diag(confusion) / confusion.sum(
+            axis=1
+        )

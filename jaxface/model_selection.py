@@ -115,7 +115,9 @@ def search(
     if masks.shape[1:] != (len(x),) or not ((masks == 0) @ weights > 0).all():
         raise ValueError(f"folds must be [folds, {len(x)}], each with zeros at held-out rows")
     grid = {"components": list(components), "gamma": list(gamma), "c": list(c)}
-    fitter = _Fitter(classifier, _kernels(classifier, kernel, gamma), strategy, class_weight, memory_budget)
+    fitter = _Fitter(
+        classifier, _kernels(classifier, kernel, gamma), strategy, class_weight, memory_budget
+    )
     scores = np.empty((*map(len, grid.values()), len(masks)))
     if not scores.size:
         raise ValueError("c, gamma and components each need at least one value")
@@ -177,7 +179,9 @@ class _Fitter:
         self, x: AnyArray, layout: labels.ClassLayout, weights: np.ndarray, cs: list[float]
     ) -> Iterator[tuple[tuple[int, int], Any]]:
         """Yields ((kernel's index, C's index), model), with C ascending for warm starts."""
-        ascending = [(int(i), inputs.as_positive(cs[i], "c", allow_infinite=True)) for i in np.argsort(cs)]
+        ascending = [
+            (int(i), inputs.as_positive(cs[i], "c", allow_infinite=True)) for i in np.argsort(cs)
+        ]
         solver = self._softmax_path if self.classifier == "softmax" else self._svm_path
         return solver(x, layout, weights, ascending)
 

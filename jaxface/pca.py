@@ -172,7 +172,9 @@ def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten:
 
 
 @functools.partial(jax.jit, static_argnames=("count", "whiten"))
-def _from_covariance(mean: Array, scatter: Array, weights: Array, count: int, whiten: bool) -> Basis:
+def _from_covariance(
+    mean: Array, scatter: Array, weights: Array, count: int, whiten: bool
+) -> Basis:
     values, vectors = spectral.top_eigh(scatter, count)
     return _basis(mean, values, vectors.T, jnp.trace(scatter), weights, whiten)
 

@@ -16,14 +16,18 @@ def save(figure: Figure, path: str | Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def images(pictures: Any, captions: Sequence[str], title: str, *, columns: int = 8, signed: bool = False) -> Figure:
+def images(
+    pictures: Any, captions: Sequence[str], title: str, *, columns: int = 8, signed: bool = False
+) -> Figure:
     """Draws pictures [N, height, width] in a grid. `signed` ones are red above zero, blue below."""
     rows = max(math.ceil(len(pictures) / columns), 1)
     height, width = np.shape(pictures)[1:]
     cell = 1.1 * height / width + 0.35
     figure = Figure((1.25 * columns, cell * rows + 0.45))
     figure.suptitle(title, y=1 - 0.1 / figure.get_figheight(), parse_math=False)
-    grid = figure.add_gridspec(rows, columns, left=0.01, right=0.99, bottom=0.02, wspace=0.08, hspace=0.25)
+    grid = figure.add_gridspec(
+        rows, columns, left=0.01, right=0.99, bottom=0.02, wspace=0.08, hspace=0.25
+    )
     grid.update(top=1 - 0.68 / figure.get_figheight())
     for i, (picture, caption) in enumerate(zip(np.asarray(pictures), captions, strict=True)):
         axes, reach = figure.add_subplot(grid[i]), np.abs(picture).max()
@@ -53,12 +57,21 @@ def curves(
     return figure
 
 
-def _table(axes: Any, values: np.ndarray, rows: Sequence[Any], columns: Sequence[Any], form: str, **colours: Any) -> Any:
+def _table(
+    axes: Any,
+    values: np.ndarray,
+    rows: Sequence[Any],
+    columns: Sequence[Any],
+    form: str,
+    **colours: Any,
+) -> Any:
     image = axes.imshow(values, cmap="Blues", aspect="auto", **colours)
     size = min(9, 300 / max(values.shape))
     axes.set_yticks(range(len(rows)), map(str, rows), fontsize=size, parse_math=False)
     upright = 90 * (len(columns) > 12)
-    axes.set_xticks(range(len(columns)), map(str, columns), fontsize=size, rotation=upright, parse_math=False)
+    axes.set_xticks(
+        range(len(columns)), map(str, columns), fontsize=size, rotation=upright, parse_math=False
+    )
     for (i, j), value in np.ndenumerate(values if max(values.shape) <= 16 else np.empty((0, 0))):
         colour = "white" if image.norm(value) > 0.6 else "black"
         axes.text(j, i, format(value, form), ha="center", va="center", color=colour, fontsize=8)
@@ -77,11 +90,20 @@ def search(result: Any) -> Figure:
     """Draws a `model_selection.Search` as a heat map of mean accuracy."""
     grid = result.grid
     rows = [
-        ", ".join([f"{size} components"] * (size is not None) + [f"gamma {gamma or 0:g}"] * (gamma is not None))
+        ", ".join(
+            [f"{size} components"] * (size is not None)
+            + [f"gamma {gamma or 0:g}"] * (gamma is not None)
+        )
         for size in grid["components"]
         for gamma in grid["gamma"]
     ]
     figure = Figure((3.5 + 0.7 * len(grid["c"]), 1.4 + 0.35 * len(rows)), layout="constrained")
     axes = figure.add_subplot(title="Cross-validated accuracy, %", xlabel="C")
-    _table(axes, 100 * result.mean_scores.reshape(len(rows), -1), rows, [f"{c:g}" for c in grid["c"]], ".1f")
+    _table(
+        axes,
+        100 * result.mean_scores.reshape(len(rows), -1),
+        rows,
+        [f"{c:g}" for c in grid["c"]],
+        ".1f",
+    )
     return figure

@@ -64,7 +64,9 @@ def _matrix(counts: np.ndarray, names: tuple[str, ...]) -> str:
         return f'<td title="{tip}" style="background: rgb({colour} / {strength:.2f})">{count}</td>'
 
     head = "".join(f"<th><span>{escape(names[i])}</span></th>" for i in shown)
-    body = "".join(f"<tr><th>{escape(names[i])}</th>{''.join(cell(i, j) for j in shown)}</tr>" for i in shown)
+    body = "".join(
+        f"<tr><th>{escape(names[i])}</th>{''.join(cell(i, j) for j in shown)}</tr>" for i in shown
+    )
     cut = f" These are the {len(shown)} people with the most errors." * (len(shown) < len(names))
     return (
         f"<p>Rows are the true people, and columns the best matches.{cut}</p><div class=scroll>"
@@ -80,7 +82,9 @@ def _mistakes(evaluation: Evaluation) -> str:
         pictures = ""
         if (shape := model.photo_shape) is not None:
             enrolled = model.gallery[np.argmax(model.gallery_labels == evaluation.best[row])]
-            pictures = _picture(images.as_images(data.x[row : row + 1], shape)[0]) + _picture(enrolled)
+            pictures = _picture(images.as_images(data.x[row : row + 1], shape)[0]) + _picture(
+                enrolled
+            )
         who = escape(labels[row]) + " (a stranger)" * bool(evaluation.truth[row] < 0)
         answer = "" if evaluation.named[row] else ", answered unknown"
         figures.append(
@@ -89,7 +93,9 @@ def _mistakes(evaluation: Evaluation) -> str:
             "</small></figcaption></figure>"
         )
     cut = f" The {len(figures)} most confident are shown." * (len(figures) < len(rows))
-    beside = " Each photo is beside the person it was taken for." * bool(figures and model.photo_shape)
+    beside = " Each photo is beside the person it was taken for." * bool(
+        figures and model.photo_shape
+    )
     return f"<p>{len(rows)} in all.{cut}{beside}</p><div class=mistakes>{''.join(figures)}</div>"
 
 

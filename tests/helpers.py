@@ -81,3 +81,17 @@ def run_python(*arguments, **environment):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
+def drawn_people(people=6, photos=4, seed=0):
+    """Returns synthetic images [people * photos, 24, 16], one texture a person, and their names."""
+    textures = (
+        np.random.default_rng(0).uniform(40, 215, (people, 1, 8, 4)).repeat(3, 2).repeat(4, 3)
+    )
+    noise = np.random.default_rng(seed + 1).normal(0, 6, (people, photos, 24, 16))
+    images = np.clip(textures + noise, 0, 255).astype(np.uint8).reshape(-1, 24, 16)
+    return images, np.repeat([f"person {i}" for i in range(people)], photos)

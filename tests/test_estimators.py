@@ -26,21 +26,31 @@ def test_scikit_learns_own_checks(name):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_attributes_match_scikit_learn(classes):
-    x, y = X[Y < classes], NAMES[Y[Y < classes]]
+    x, y = X[classes > Y], NAMES[Y[classes > Y]]
     options = {"kernel": "linear", "C": 0.1, "tol": 1e-5, "class_weight": {"Bo": 2}}
     pairs = [
-        (estimators.SVC(**options), svm.SVC(break_ties=True, **options), "support_ n_support_ support_vectors_ dual_coef_"),
+        (
+            estimators.SVC(**options),
+            svm.SVC(break_ties=True, **options),
+            "support_ n_support_ support_vectors_ dual_coef_",
+        ),
         (estimators.SoftmaxRegression(), linear_model.LogisticRegression(tol=1e-8), ""),
     ]
     for ours, peer, more in pairs:
         ours.fit(x, y), peer.fit(x, y)
         for name in ["coef_", "intercept_", *more.split()]:
-            np.testing.assert_allclose(getattr(ours, name), getattr(peer, name), atol=2e-3, err_msg=name)
-        np.testing.assert_allclose(ours.decision_function(NEW), peer.decision_function(NEW), atol=5e-3)
+            np.testing.assert_allclose(
+                getattr(ours, name), getattr(peer, name), atol=2e-3, err_msg=name
+            )
+        np.testing.assert_allclose(
+            ours.decision_function(NEW), peer.decision_function(NEW), atol=5e-3
+        )
         np.testing.assert_array_equal(ours.predict(NEW), peer.predict(NEW))
     ours, peer = estimators.PCA(3).fit(x), decomposition.PCA(3).fit(x)
     for name in ("components_", "explained_variance_ratio_", "singular_values_", "mean_"):
-        np.testing.assert_allclose(getattr(ours, name), getattr(peer, name), atol=1e-4, err_msg=name)
+        np.testing.assert_allclose(
+            getattr(ours, name), getattr(peer, name), atol=1e-4, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("last", [estimators.SVC, estimators.SoftmaxRegression])

@@ -21,7 +21,9 @@ def test_folds_are_even_and_keep_groups_whole(counts, folds, seed):
     held_out = 1 - model_selection.stratified_folds(y, folds, seed=seed)
     assert (held_out.sum(axis=0) == 1).all()
     assert (np.ptp(held_out @ np.eye(len(counts))[y], axis=0) <= 1).all()
-    masks = model_selection.grouped_folds(np.tile(y, 2), np.tile(range(len(y)), 2), folds, seed=seed)
+    masks = model_selection.grouped_folds(
+        np.tile(y, 2), np.tile(range(len(y)), 2), folds, seed=seed
+    )
     np.testing.assert_array_equal(*np.split(masks, 2, axis=1))
 
 
@@ -29,7 +31,9 @@ def test_folds_are_even_and_keep_groups_whole(counts, folds, seed):
 def test_search_gives_the_scores_of_grid_search_cv(classifier):
     masks = model_selection.stratified_folds(Y, 3)
     cs, gammas = [3.0, 0.3], [0.02, 0.3] if classifier == "svm" else [None]
-    found = model_selection.search(X, Y, c=cs, gamma=gammas, components=[2, 6], classifier=classifier, folds=masks)
+    found = model_selection.search(
+        X, Y, c=cs, gamma=gammas, components=[2, 6], classifier=classifier, folds=masks
+    )
     last = SVC(break_ties=True) if classifier == "svm" else LogisticRegression(tol=1e-8)
     grid = {"a__n_components": [2, 6], "b__C": cs} | ({"b__gamma": gammas} if gammas[0] else {})
     splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]

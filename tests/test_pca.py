@@ -34,11 +34,17 @@ def test_matches_scikit_learn_in_any_row_order(method, shape):
         assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
     z = pca.transform(basis, x)
     np.testing.assert_allclose(z, peer.transform(x), atol=1e-3)
-    np.testing.assert_allclose(pca.inverse_transform(basis, z), peer.inverse_transform(z), atol=1e-3)
-    np.testing.assert_allclose(basis.explained_variance_ratio, peer.explained_variance_ratio_, rtol=1e-4)
+    np.testing.assert_allclose(
+        pca.inverse_transform(basis, z), peer.inverse_transform(z), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        basis.explained_variance_ratio, peer.explained_variance_ratio_, rtol=1e-4
+    )
 
 
-@pytest.mark.parametrize(("method", "shape"), [*((m, (80, 30)) for m in METHODS), ("auto", (9000, 400))])
+@pytest.mark.parametrize(
+    ("method", "shape"), [*((m, (80, 30)) for m in METHODS), ("auto", (9000, 400))]
+)
 def test_weights_count_rows(method, shape):
     x, weights = decaying(*shape), np.arange(shape[0]) % 3
     peer = PCA(5, svd_solver="full").fit(x.repeat(weights, axis=0).astype(float))
@@ -104,7 +110,9 @@ def test_vmap_equals_a_loop():
     batch = np.stack([decaying(30, 80, seed) for seed in range(3)])
     components = jax.vmap(lambda x: pca.fit(x, 5, whiten=True))(batch).components
     for lane, x in enumerate(batch):
-        np.testing.assert_allclose(components[lane], pca.fit(x, 5, whiten=True).components, atol=1e-4)
+        np.testing.assert_allclose(
+            components[lane], pca.fit(x, 5, whiten=True).components, atol=1e-4
+        )
 
 
 @pytest.mark.parametrize(

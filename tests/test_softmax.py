@@ -22,7 +22,10 @@ def exact(x, y, c=1.0, sample_weight=None, **options):
 @pytest.mark.parametrize("reference_class", [False, True])
 def test_closed_form_gradient(float64, reference_class):
     rng = np.random.default_rng(0)
-    point, direction = ((rng.normal(size=(5, 3 - reference_class)), rng.normal(size=3 - reference_class)) for _ in "ab")
+    point, direction = (
+        (rng.normal(size=(5, 3 - reference_class)), rng.normal(size=3 - reference_class))
+        for _ in "ab"
+    )
     options = {"reference_class": reference_class, "sample_weight": 1.0 + Y}
 
     def loss(parameters):
@@ -44,7 +47,11 @@ def test_huge_logits_stay_finite():
 
 @pytest.mark.parametrize(
     ("counts", "features", "options"),
-    [([20, 30, 10], 5, {}), ([20, 30, 10], 300, {}), ([400, *[8] * 40], 12, {"memory_budget": 200_000})],
+    [
+        ([20, 30, 10], 5, {}),
+        ([20, 30, 10], 300, {}),
+        ([400, *[8] * 40], 12, {"memory_budget": 200_000}),
+    ],
     ids=["tall", "wide", "many classes in chunks"],
 )
 @pytest.mark.parametrize("seed", range(2))
@@ -52,7 +59,9 @@ def test_matches_scikit_learn(counts, features, options, seed):
     x, y, new = blobs(counts, features, seed, spread=0.5)
     weights = {"sample_weight": np.linspace(0.5, 2, len(y)), "class_weight": {0: 0.5}}
     peer, model = exact(x, y, 3.0, **weights), softmax.fit(x, y, c=3.0, **weights, **options)
-    np.testing.assert_allclose(softmax.predict_proba(model, new), peer.predict_proba(new), atol=1e-3)
+    np.testing.assert_allclose(
+        softmax.predict_proba(model, new), peer.predict_proba(new), atol=1e-3
+    )
     shares = weights["sample_weight"] * np.where(y == 0, 0.5, 1)
     losses = -peer.predict_log_proba(x)[np.arange(len(y)), y]
     objective = (shares @ losses + np.sum(peer.coef_**2) / 6) / shares.sum()
@@ -63,11 +72,16 @@ def test_matches_scikit_learn(counts, features, options, seed):
 def test_reference_class_matches_scipy(float64):
     def objective(flat):
         logits = np.pad(X @ flat[:10].reshape(5, 2) + flat[10:], ((0, 0), (0, 1)))
-        return -scipy.special.log_softmax(logits, axis=1)[range(60), Y].sum() + flat[:10] @ flat[:10] / 2
+        return (
+            -scipy.special.log_softmax(logits, axis=1)[range(60), Y].sum()
+            + flat[:10] @ flat[:10] / 2
+        )
 
     best = scipy.optimize.minimize(objective, np.zeros(12), tol=1e-10).x
     model = softmax.fit(X.astype(float), Y, reference_class=True)
-    np.testing.assert_allclose(model.weights, np.pad(best[:10].reshape(5, 2), ((0, 0), (0, 1))), atol=1e-4)
+    np.testing.assert_allclose(
+        model.weights, np.pad(best[:10].reshape(5, 2), ((0, 0), (0, 1))), atol=1e-4
+    )
     np.testing.assert_allclose(model.bias, [*best[10:], 0], atol=1e-4)
 
 
@@ -76,7 +90,9 @@ def test_unscaled_features_need_no_tuning():
     model = softmax.fit(x.astype(np.float32), y)
     peer = exact(x, y, 2.0)  # Two free classes share the penalty that its one vector bears.
     losses = -peer.predict_log_proba(x)[np.arange(len(y)), y]
-    np.testing.assert_allclose(model.info.objective * len(y), losses.sum() + np.sum(peer.coef_**2) / 4, rtol=1e-5)
+    np.testing.assert_allclose(
+        model.info.objective * len(y), losses.sum() + np.sum(peer.coef_**2) / 4, rtol=1e-5
+    )
 
 
 def test_separable_data_with_no_penalty_says_so():
@@ -113,7 +129,9 @@ def test_minibatches_reach_the_same_optimum_eagerly_and_under_jit():
         return softmax.fit(x, Y, optimizer=optimizer, batch_size=16, epochs=200)
 
     for model in (fit(X), jax.jit(fit)(X)):
-        np.testing.assert_allclose(model.info.objective, softmax.fit(X, Y).info.objective, rtol=2e-3)
+        np.testing.assert_allclose(
+            model.info.objective, softmax.fit(X, Y).info.objective, rtol=2e-3
+        )
 
 
 @pytest.mark.parametrize(("features", "reference_class"), [(5, False), (40, True)])
@@ -121,7 +139,9 @@ def test_derivatives_equal_finite_differences(float64, features, reference_class
     x, y, new = blobs([8, 7, 6], features, spread=0.3)
 
     def outcome(p):
-        model = softmax.fit(p["x"], y, c=p["c"], sample_weight=p["w"], reference_class=reference_class, tol=1e-12)
+        model = softmax.fit(
+            p["x"], y, c=p["c"], sample_weight=p["w"], reference_class=reference_class, tol=1e-12
+        )
         return jnp.sum(jnp.sin(softmax.logits(model, new))) + model.info.objective
 
     assert_derivatives(outcome, {"x": x.astype(float), "c": 0.7, "w": np.linspace(1, 2, len(y))})
@@ -140,7 +160,12 @@ def test_vmap_equals_a_loop_and_isolates_nan():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"x": X * np.nan}, "NaN"), ({"y": 0 * Y}, "two classes"), ({"c": -1}, "positive"), ({"max_steps": 0}, "max_steps")],
+    [
+        ({"x": X * np.nan}, "NaN"),
+        ({"y": 0 * Y}, "two classes"),
+        ({"c": -1}, "positive"),
+        ({"max_steps": 0}, "max_steps"),
+    ],
 )
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):

@@ -25,12 +25,16 @@ def _search(who: str, grid: dict[str, list[Any]], data: Split) -> Entry:
     from sklearn.pipeline import Pipeline
 
     module = functools.partial(importlib.import_module, package=PEERS[who])
-    steps = [("svc", module(".svm").SVC(kernel="rbf" if "gamma" in grid else "linear", break_ties=True))]
+    steps = [
+        ("svc", module(".svm").SVC(kernel="rbf" if "gamma" in grid else "linear", break_ties=True))
+    ]
     if "components" in grid:
         steps.insert(0, ("pca", module(".decomposition").PCA(random_state=0)))
     names = {"c": "svc__C", "gamma": "svc__gamma", "components": "pca__n_components"}
     splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]
-    peer = GridSearchCV(Pipeline(steps), {names[k]: v for k, v in grid.items()}, cv=splits, n_jobs=2)
+    peer = GridSearchCV(
+        Pipeline(steps), {names[k]: v for k, v in grid.items()}, cv=splits, n_jobs=2
+    )
     return Entry(lambda: peer.fit(data.x, data.y).cv_results_["mean_test_score"], _judge_scores)
 
 
@@ -48,7 +52,9 @@ def _qpax_margins(support: jax.Array, queries: jax.Array) -> jax.Array:
 
     def pair_margins(rows: jax.Array) -> jax.Array:
         gram = rows @ rows.T
-        alpha = qpax.solve_qp_primal(signs[:, None] * gram * signs, -jnp.ones(size), signs[None], jnp.zeros(1), *bounds)
+        alpha = qpax.solve_qp_primal(
+            signs[:, None] * gram * signs, -jnp.ones(size), signs[None], jnp.zeros(1), *bounds
+        )
         beta, free = signs * alpha, jax.lax.stop_gradient(alpha * (1 - alpha)) ** 2
         return queries @ (beta @ rows) + free @ (signs - gram @ beta) / free.sum()
 
@@ -63,24 +69,36 @@ def _our_margins(support: jax.Array, queries: jax.Array) -> jax.Array:
 
 def _episodes(who: str, z: np.ndarray) -> Entry:
     margins = jax.vmap(_our_margins if who == OURS else _qpax_margins)
-    function = jax.jit(jax.value_and_grad(lambda z: jnp.mean(jax.nn.softplus(margins(z[:, 0], z[:, 1])))))
-    return Entry(lambda: function(z), lambda out: {"loss": out[0], "gradient norm": jnp.linalg.norm(out[1])})
+    function = jax.jit(
+        jax.value_and_grad(lambda z: jnp.mean(jax.nn.softplus(margins(z[:, 0], z[:, 1]))))
+    )
+    return Entry(
+        lambda: function(z), lambda out: {"loss": out[0], "gradient norm": jnp.linalg.norm(out[1])}
+    )
 
 
 def _embeddings(source: Source) -> np.ndarray:
     """Returns [episodes, support and queries, rows, features]."""
     rng = np.random.default_rng(source.seed)
-    z = rng.standard_normal((256, 1, _WAYS, 1, 64)) + rng.standard_normal((256, 2, _WAYS, _SHOTS, 64))
+    z = rng.standard_normal((256, 1, _WAYS, 1, 64)) + rng.standard_normal(
+        (256, 2, _WAYS, _SHOTS, 64)
+    )
     return (z / 8).reshape(256, 2, -1, 64).astype(np.float32)
 
 
 def _search_case(title: str, load: Any, target: str, **grid: list[Any]) -> Case:
-    return Case(title, load, {who: functools.partial(_search, who, grid) for who in (OURS, *PEERS)}, target)
+    return Case(
+        title, load, {who: functools.partial(_search, who, grid) for who in (OURS, *PEERS)}, target
+    )
 
 
 CASES = {
     "search_orl": _search_case(
-        "Search, ORL, 5 sizes x 4 C x 5 folds", Source.orl, "10 / 30", components=[10, 20, 40, 60, 80], c=[0.01, 0.1, 1, 10]
+        "Search, ORL, 5 sizes x 4 C x 5 folds",
+        Source.orl,
+        "10 / 30",
+        components=[10, 20, 40, 60, 80],
+        c=[0.01, 0.1, 1, 10],
     ),
     "search_satimage": _search_case(
         "Search, satimage, 4 C x 4 gamma x 5 folds",

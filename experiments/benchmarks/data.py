@@ -44,12 +44,19 @@ class Source:
         x, x_test = (2 * (part.x - low) / span - 1 if rescale else part.x for part in (train, test))
         return Split(x, train.y, x_test, test.y)
 
-    def blobs(self, counts: Any, features: int, spread: float, tests: int = 1000, unit: bool = False) -> Split:
+    def blobs(
+        self, counts: Any, features: int, spread: float, tests: int = 1000, unit: bool = False
+    ) -> Split:
         """Returns Gaussian classes whose centres are `spread` deviations apart in each feature."""
         rng = np.random.default_rng(self.seed)
         centres = spread * rng.standard_normal((len(counts), features), np.float32)
-        y, y_test = rng.permutation(np.repeat(np.arange(len(counts)), counts)), rng.integers(len(counts), size=tests)
-        x, x_test = (centres[v] + rng.standard_normal((len(v), features), np.float32) for v in (y, y_test))
+        y, y_test = (
+            rng.permutation(np.repeat(np.arange(len(counts)), counts)),
+            rng.integers(len(counts), size=tests),
+        )
+        x, x_test = (
+            centres[v] + rng.standard_normal((len(v), features), np.float32) for v in (y, y_test)
+        )
         if unit:
             x, x_test = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, x_test))
         return Split(x, y, x_test, y_test)
@@ -70,7 +77,9 @@ class Source:
 
 
 def pixels(train: io.Dataset, test: io.Dataset, top: int = 1) -> Split:
-    return Split(train.rows / np.float32(255 / top), train.y, test.rows / np.float32(255 / top), test.y)
+    return Split(
+        train.rows / np.float32(255 / top), train.y, test.rows / np.float32(255 / top), test.y
+    )
 
 
 def reduced(split: Split, components: int, *, whiten: bool = False) -> Split:
@@ -80,7 +89,10 @@ def reduced(split: Split, components: int, *, whiten: bool = False) -> Split:
     if len(centred) > centred.shape[1]:
         axes = np.linalg.eigh((centred.T @ centred).astype(float))[1][:, : -components - 1 : -1]
     else:
-        axes = centred.T @ np.linalg.eigh((centred @ centred.T).astype(float))[1][:, : -components - 1 : -1]
+        axes = (
+            centred.T
+            @ np.linalg.eigh((centred @ centred.T).astype(float))[1][:, : -components - 1 : -1]
+        )
     axes = (axes / np.linalg.norm(axes, axis=0)).astype(np.float32)
     z, z_test = centred @ axes, (split.x_test - mean) @ axes
     scale = z.std(axis=0) if whiten else 1

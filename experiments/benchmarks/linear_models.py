@@ -18,9 +18,13 @@ _PCA_PEERS = ("sklearn auto", "sklearn arpack", "sklearn full", "sklearnex auto"
 
 def _softmax(who: str, data: Split, place: Any = np.asarray) -> Entry:
     def judge(model: Any) -> dict[str, float]:
-        weights, bias = (model.weights, model.bias) if who == OURS else (model.coef_.T, model.intercept_)
+        weights, bias = (
+            (model.weights, model.bias) if who == OURS else (model.coef_.T, model.intercept_)
+        )
         weights, bias = np.asarray(weights, float), np.asarray(bias, float)
-        losses = -scipy.special.log_softmax(data.x @ weights + bias, axis=1)[np.arange(len(data.y)), data.y]
+        losses = -scipy.special.log_softmax(data.x @ weights + bias, axis=1)[
+            np.arange(len(data.y)), data.y
+        ]
         accuracy = np.mean(np.argmax(data.x_test @ weights + bias, axis=1) == data.y_test)
         return {"objective": losses.sum() + np.sum(weights**2) / 2, "accuracy": accuracy}
 
@@ -48,7 +52,13 @@ def _case(title: str, entry: Any, load: Any, target: str, peers: tuple[str, ...]
 
 
 def _device_case(title: str, entry: Any, target: str) -> Case:
-    return Case(title, Source.mnist, {OURS: functools.partial(entry, OURS, place=jax.device_put)}, target, True)
+    return Case(
+        title,
+        Source.mnist,
+        {OURS: functools.partial(entry, OURS, place=jax.device_put)},
+        target,
+        True,
+    )
 
 
 def _embeddings(source: Source) -> Split:
@@ -59,9 +69,13 @@ CASES = {
     "pca_orl": _case("PCA, ORL, 200 x 10,304", _pca, Source.orl, "3 / 5", _PCA_PEERS),
     "pca_mnist": _case("PCA, MNIST", _pca, Source.mnist, "1 / 2", _PCA_PEERS[::3]),
     "softmax_mnist": _case("Softmax, MNIST", _softmax, Source.mnist, "4 / 10", _SOFTMAX_PEERS),
-    "softmax_1000": _case("Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, "2 / 4", _SOFTMAX_PEERS),
+    "softmax_1000": _case(
+        "Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, "2 / 4", _SOFTMAX_PEERS
+    ),
     "softmax_orl": _case("Softmax, ORL pixels", _softmax, Source.orl, "4 / 20", _SOFTMAX_PEERS),
-    "softmax_satimage": _case("Softmax, satimage", _softmax, lambda s: s.libsvm("satimage.scale"), "", _SOFTMAX_PEERS),
+    "softmax_satimage": _case(
+        "Softmax, satimage", _softmax, lambda s: s.libsvm("satimage.scale"), "", _SOFTMAX_PEERS
+    ),
     "device_softmax": _device_case("Softmax, MNIST", _softmax, "150 / 50 ms"),
     "device_pca": _device_case("PCA, MNIST", _pca, "15 / 8 ms"),
 }

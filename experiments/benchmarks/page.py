@@ -20,7 +20,9 @@ def _table(head: str, rows: list[list[str]]) -> str:
 def _is_worse(ours: dict[str, float], peer: dict[str, float]) -> bool:
     signs = {"objective": -1, "dual objective": 1, "variance kept": 1}
     return any(
-        sign * (peer[key] - ours[key]) > _SAME_OBJECTIVE * abs(peer[key]) for key, sign in signs.items() if key in ours
+        sign * (peer[key] - ours[key]) > _SAME_OBJECTIVE * abs(peer[key])
+        for key, sign in signs.items()
+        if key in ours
     )
 
 
@@ -42,7 +44,10 @@ def _speed_row(result: dict[str, Any], stage: str) -> list[str]:
 def _detail_row(title: str, who: str, outcome: dict[str, Any]) -> list[str]:
     if "fit" not in outcome:
         return [title, who, "", outcome["failure"]]
-    quality = ", ".join(f"{key} {value:.7g}" if abs(value) > 100 else f"{key} {value:.4g}" for key, value in outcome["quality"].items())
+    quality = ", ".join(
+        f"{key} {value:.7g}" if abs(value) > 100 else f"{key} {value:.4g}"
+        for key, value in outcome["quality"].items()
+    )
     return [title, who, _seconds(outcome["fit"]["warm"]), quality]
 
 
@@ -50,7 +55,8 @@ def render(results: dict[str, Any]) -> str:
     """Returns the measured part of docs/benchmarks.md."""
     done = [result for result in results.values() if "fit" in result["contestants"][OURS]]
     fits = [
-        [*_speed_row(r, "fit"), r["target"], f"{r['contestants'][OURS]['peak_bytes'] / 1e9:.1f} GB"] for r in done
+        [*_speed_row(r, "fit"), r["target"], f"{r['contestants'][OURS]['peak_bytes'] / 1e9:.1f} GB"]
+        for r in done
     ]
     predictions = [_speed_row(r, "predict") for r in done if r["contestants"][OURS]["predict"]]
     details = [
@@ -61,7 +67,10 @@ def render(results: dict[str, Any]) -> str:
     columns = "Job|Warm|First call|Fastest peer|Ratio"
     return "\n".join(
         [
-            *(f"Measured on {machine}.\n" for machine in sorted({r["machine"] for r in results.values()})),
+            *(
+                f"Measured on {machine}.\n"
+                for machine in sorted({r["machine"] for r in results.values()})
+            ),
             "## Fit\n",
             _table(f"{columns}|Must / aim|Peak memory", fits),
             "## Predict\n",

@@ -56,15 +56,24 @@ def _recognise(who: str, splits: Splits) -> Entry:
 
 def _strangers(source: Source) -> Splits:
     splits, rng = _splits(io.load_orl(), 5, 10, source.seed), np.random.default_rng(source.seed)
-    return [(train.take(np.isin(train.y, rng.permutation(40)[:30])), test) for train, test in splits]  # type: ignore[arg-type]
+    return [
+        (train.take(np.isin(train.y, rng.permutation(40)[:30])), test) for train, test in splits
+    ]  # type: ignore[arg-type]
 
 
 def _open_set(splits: Splits) -> Entry:
     def judge(summaries: list[dict[str, Any]]) -> dict[str, float]:
-        keys = {"strangers accepted %": "false_accept_rate", "enrolled named rightly %": "named_rightly"}
-        return {text: 100 * float(np.mean([s[key] for s in summaries])) for text, key in keys.items()}
+        keys = {
+            "strangers accepted %": "false_accept_rate",
+            "enrolled named rightly %": "named_rightly",
+        }
+        return {
+            text: 100 * float(np.mean([s[key] for s in summaries])) for text, key in keys.items()
+        }
 
-    return Entry(lambda: [recognizer.evaluate(recognizer.train(a), b).summary() for a, b in splits], judge)
+    return Entry(
+        lambda: [recognizer.evaluate(recognizer.train(a), b).summary() for a, b in splits], judge
+    )
 
 
 def _process(arguments: list[str], faces: io.Dataset) -> Entry:
@@ -78,15 +87,25 @@ def _process(arguments: list[str], faces: io.Dataset) -> Entry:
 
     def run() -> None:
         environment = os.environ | {"XDG_CACHE_HOME": scratch.name}
-        subprocess.run([sys.executable, *arguments], cwd=scratch.name, env=environment, check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, *arguments],
+            cwd=scratch.name,
+            env=environment,
+            check=True,
+            capture_output=True,
+        )
 
     return Entry(run, lambda _: {})
 
 
 def _accuracy_case(title: str, load: Any, photos: int, repeats: int, target: str = "") -> Case:
     entries = {who: functools.partial(_recognise, who) for who in (OURS, "Eigen", "Fisher", "LBPH")}
-    title = f"Train and predict, {title}, {photos} photos a person, {repeats} split" + "s" * (repeats > 1)
-    return Case(title, lambda source: _splits(load(source), photos, repeats, source.seed), entries, target)
+    title = f"Train and predict, {title}, {photos} photos a person, {repeats} split" + "s" * (
+        repeats > 1
+    )
+    return Case(
+        title, lambda source: _splits(load(source), photos, repeats, source.seed), entries, target
+    )
 
 
 def _process_case(title: str, command: str, peers: dict[str, list[str]], target: str = "") -> Case:
@@ -100,12 +119,19 @@ CASES = {
     "faces_orl_5": _accuracy_case("ORL", lambda _: io.load_orl(), 5, 5),
     "faces_yale": _accuracy_case("Yale B", Source.yale, 10, 2),
     "faces_lfw": _accuracy_case("LFWcrop", Source.lfw, 10, 2, "2 / 5 against LBPH"),
-    "faces_strangers": Case("ORL, 30 enrolled and 10 strangers, 10 draws", _strangers, {OURS: _open_set}),
+    "faces_strangers": Case(
+        "ORL, 30 enrolled and 10 strangers, 10 draws", _strangers, {OURS: _open_set}
+    ),
     "command_train": _process_case(
-        "jaxface train, ORL", "train orl --model=new.npz", {"scikit-learn script": ["-c", _EIGENFACE_SCRIPT, "orl"]}, "0.5 / 1"
+        "jaxface train, ORL",
+        "train orl --model=new.npz",
+        {"scikit-learn script": ["-c", _EIGENFACE_SCRIPT, "orl"]},
+        "0.5 / 1",
     ),
     "command_predict": _process_case(
-        "jaxface predict, one photo", "predict orl/s1/1.pgm --model=model.npz", {"import jax": ["-c", "import jax"]}
+        "jaxface predict, one photo",
+        "predict orl/s1/1.pgm --model=model.npz",
+        {"import jax": ["-c", "import jax"]},
     ),
     "command_help": _process_case("jaxface --help", "--help", {}, "0.3 s"),
     "command_demo": _process_case("jaxface demo", "demo", {}, "20 s"),

@@ -17,7 +17,9 @@ from absl import flags
 from experiments.benchmarks import page, worker
 from jaxface import launch
 
-CASES = flags.DEFINE_list("cases", None, "Names or patterns, such as svm_*. The default is all but device_*.")
+CASES = flags.DEFINE_list(
+    "cases", None, "Names or patterns, such as svm_*. The default is all but device_*."
+)
 DATA_DIR = flags.DEFINE_string("data_dir", "", "The real data sets; see docs/benchmarks.md.")
 TIME_LIMIT = flags.DEFINE_integer("time_limit", 240, "Seconds after which a contestant is stopped.")
 PAGE = flags.DEFINE_string("page", None, "A Markdown file whose measured part to replace.")
@@ -30,7 +32,13 @@ _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DI
 def _machine() -> str:
     cpu = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpu.read_text() if cpu.exists() else "")
-    packages = ("jax", "scikit-learn", "scikit-learn-intelex", "opencv-contrib-python-headless", "qpax")
+    packages = (
+        "jax",
+        "scikit-learn",
+        "scikit-learn-intelex",
+        "opencv-contrib-python-headless",
+        "qpax",
+    )
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in packages if name in installed)
     name = model[1] if model else platform.machine()
@@ -43,7 +51,9 @@ def _measure(name: str, who: str, seed: int) -> dict[str, Any]:
     environment["JAX_PLATFORMS"] = "" if worker.CASES[name].accelerator else "cpu"
     command = [sys.executable, "-m", worker.__name__, name, who, DATA_DIR.value, str(seed)]
     try:
-        process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT.value)
+        process = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT.value
+        )
     except subprocess.TimeoutExpired:
         return {"failure": f"stopped after {TIME_LIMIT.value} s"}
     if process.returncode < 0:
@@ -57,7 +67,9 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     """Measures the chosen cases. Earlier results in the output folder stay for the other cases."""
     names = [name for name, case in worker.CASES.items() if not case.accelerator]
     if CASES.value is not None:
-        names = [name for name in worker.CASES if any(fnmatch.fnmatch(name, p) for p in CASES.value)]
+        names = [
+            name for name in worker.CASES if any(fnmatch.fnmatch(name, p) for p in CASES.value)
+        ]
     if not names:
         raise ValueError(f"--cases matches none of {', '.join(worker.CASES)}")
     earlier = run.folder / "results.json"
@@ -67,7 +79,12 @@ def experiment(run: launch.Run) -> dict[str, Any]:
         for who in case.contestants:
             outcomes[who] = _measure(name, who, run.seed)
             print(name, who, json.dumps(outcomes[who]), flush=True)
-        results[name] = {"title": case.title, "target": case.target, "machine": _machine(), "contestants": outcomes}
+        results[name] = {
+            "title": case.title,
+            "target": case.target,
+            "machine": _machine(),
+            "contestants": outcomes,
+        }
         run.write(earlier.name, json.dumps(results))
     tables = page.render({name: results[name] for name in worker.CASES if name in results})
     run.write("benchmarks.md", tables)

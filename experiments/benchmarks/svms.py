@@ -28,7 +28,9 @@ def dual_objective(x: Any, y: Any, support: Any, dual_coef: Any, kernel: str) ->
     for a in np.unique(own):
         mine = own == a
         against = np.insert(alpha[:, mine].astype(float), a, 0, axis=0)  # [K, rows of a]
-        theirs = np.where(mine, 0, alpha[np.minimum(a - (a > own), len(alpha) - 1), np.arange(len(own))])
+        theirs = np.where(
+            mine, 0, alpha[np.minimum(a - (a > own), len(alpha) - 1), np.arange(len(own))]
+        )
         for rows in np.array_split(np.arange(mine.sum()), -(-mine.sum() // 1000)):
             gram = pairwise_kernels(vectors[mine][rows], vectors, metric=kernel, **options)
             total -= np.sum(against[:, rows] * (against @ gram[:, mine].T)) / 2
@@ -50,12 +52,16 @@ def _objective_of(model: Any, x: Any, y: Any, kernel: str) -> float:
     return sum(dual_objective(x, y == k, support[c != 0], c[None, c != 0], kernel) for k, c in rows)
 
 
-def _fitter(who: str, kernel: str, c: float, strategy: str = "ovo", **limits: Any) -> Callable[..., Any]:
+def _fitter(
+    who: str, kernel: str, c: float, strategy: str = "ovo", **limits: Any
+) -> Callable[..., Any]:
     if who == OURS:
         return functools.partial(svm.fit, c=c, kernel=kernels.by_name(kernel), strategy=strategy)
     from sklearn.multiclass import OneVsRestClassifier
 
-    make = functools.partial(importlib.import_module(f"{PEERS[who]}.svm").SVC, C=c, kernel=kernel, **limits)
+    make = functools.partial(
+        importlib.import_module(f"{PEERS[who]}.svm").SVC, C=c, kernel=kernel, **limits
+    )
     return lambda x, y: (make() if strategy == "ovo" else OneVsRestClassifier(make())).fit(x, y)
 
 
@@ -65,9 +71,14 @@ def _entry(who: str, kernel: str, c: float, strategy: str, data: Split) -> Entry
 
     def judge(model: Any) -> dict[str, float]:
         accuracy = float(np.mean(np.asarray(predict(model)) == data.y_test))
-        return {"dual objective": _objective_of(model, data.x, data.y, kernel), "accuracy": accuracy}
+        return {
+            "dual objective": _objective_of(model, data.x, data.y, kernel),
+            "accuracy": accuracy,
+        }
 
-    return Entry(functools.partial(_fitter(who, kernel, c, strategy), data.x, data.y), judge, predict)
+    return Entry(
+        functools.partial(_fitter(who, kernel, c, strategy), data.x, data.y), judge, predict
+    )
 
 
 def _case(title: str, load: Any, target: str, kernel: str = "rbf", strategy: str = "ovo") -> Case:
@@ -78,12 +89,19 @@ def _case(title: str, load: Any, target: str, kernel: str = "rbf", strategy: str
 
 def _protocol(who: str, data: Split) -> Entry:
     """The peers stop at three million steps a pair, short of the optimum."""
-    fit, xs = _fitter(who, "linear", 1.0, max_iter=3_000_000), [data.x[:, :n].copy() for n in PROTOCOL_SIZES]
+    fit, xs = (
+        _fitter(who, "linear", 1.0, max_iter=3_000_000),
+        [data.x[:, :n].copy() for n in PROTOCOL_SIZES],
+    )
 
     def judge(models: list[Any]) -> dict[str, float]:
         if who == OURS:  # Its coefficients were rounded to float32, which cannot hold these optima.
             return {"dual objective": sum(float(m.info.dual_objective.sum()) for m in models)}
-        return {"dual objective": sum(_objective_of(m, x, data.y, "linear") for m, x in zip(models, xs, strict=True))}
+        return {
+            "dual objective": sum(
+                _objective_of(m, x, data.y, "linear") for m, x in zip(models, xs, strict=True)
+            )
+        }
 
     return Entry(lambda: [fit(x, data.y) for x in xs], judge)
 
@@ -99,12 +117,19 @@ def _estimator(who: str, data: Split) -> Entry:
 
 def _on_device(fused: bool, kernel: str, data: Split) -> Entry:
     entry, x = _entry(OURS, kernel, 10.0, "ovo", data), jax.device_put(data.x)
-    options = {"c": 10.0, "kernel": kernels.by_name(kernel), "schedule": svm.Schedule.default(fused=fused)}
+    options = {
+        "c": 10.0,
+        "kernel": kernels.by_name(kernel),
+        "schedule": svm.Schedule.default(fused=fused),
+    }
     return Entry(functools.partial(svm.fit, x, svm.class_layout(data.y), **options), entry.judge)
 
 
 def _device_case(title: str, load: Any, target: str, kernel: str = "rbf") -> Case:
-    entries = {name: functools.partial(_on_device, name != OURS, kernel) for name in (OURS, "jaxface, fused")}
+    entries = {
+        name: functools.partial(_on_device, name != OURS, kernel)
+        for name in (OURS, "jaxface, fused")
+    }
     return Case(f"SVM, {title}", load, entries, target, accelerator=True)
 
 
@@ -113,8 +138,15 @@ def _mnist_50(source: Source) -> Split:
 
 
 CASES = {
-    "svm_orl": _case("ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "2 / 4", "linear"),
-    "svm_300": _case("300 classes x 20, D = 128, linear", lambda s: s.blobs([20] * 300, 128, 0.5), "2.5 / 5", "linear"),
+    "svm_orl": _case(
+        "ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "2 / 4", "linear"
+    ),
+    "svm_300": _case(
+        "300 classes x 20, D = 128, linear",
+        lambda s: s.blobs([20] * 300, 128, 0.5),
+        "2.5 / 5",
+        "linear",
+    ),
     "svm_protocol": Case(
         "SVM, the classic protocol's ten fits on 0..255 pixels",
         lambda s: reduced(s.orl(top=255), 96),
@@ -127,10 +159,16 @@ CASES = {
     "svm_lfw": _case("LFWcrop, 150 whitened components", lfw_components, "1.5 / 4"),
     "svm_lfw_ovr": _case("LFWcrop, one-vs-rest", lfw_components, "5 / 15", strategy="ovr"),
     "svm_satimage": _case("satimage", lambda s: s.libsvm("satimage.scale"), "1.5 / 3"),
-    "svm_svmguide1": _case("svmguide1, scaled", lambda s: s.libsvm("svmguide1", rescale=True), "1.5 / 3"),
-    "svm_skewed": _case("3,951 skewed classes, 13,320 x 512, linear", Source.skewed, "3 / 10", "linear"),
+    "svm_svmguide1": _case(
+        "svmguide1, scaled", lambda s: s.libsvm("svmguide1", rescale=True), "1.5 / 3"
+    ),
+    "svm_skewed": _case(
+        "3,951 skewed classes, 13,320 x 512, linear", Source.skewed, "3 / 10", "linear"
+    ),
     "svm_noisy": _case("four noisy digits, 23,372 x 784", Source.noisy_digits, ""),
-    "svm_overlap": _case("two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25), ""),
+    "svm_overlap": _case(
+        "two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25), ""
+    ),
     "svm_tiny": _case("3 classes x 50, D = 4", lambda s: s.blobs([50] * 3, 4, 1.0, tests=10), ""),
     "estimator": Case(
         "estimators.SVC, MNIST, 50 components",
@@ -140,6 +178,10 @@ CASES = {
     ),
     "device_mnist_50": _device_case("MNIST, 50 components", _mnist_50, "65 / 30 ms"),
     "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist, "400 / 120 ms"),
-    "device_100": _device_case("100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5), "6 / 2 ms"),
-    "device_1000": _device_case("1,000 classes x 10", lambda s: s.blobs([10] * 1000, 128, 0.5), "50 / 15 ms"),
+    "device_100": _device_case(
+        "100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5), "6 / 2 ms"
+    ),
+    "device_1000": _device_case(
+        "1,000 classes x 10", lambda s: s.blobs([10] * 1000, 128, 0.5), "50 / 15 ms"
+    ),
 }

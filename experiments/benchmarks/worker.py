@@ -35,16 +35,31 @@ def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, f
 
 
 def measure(name: str, who: str, source: Source) -> dict[str, Any]:
-    entry, compiles = CASES[name].contestants[who](CASES[name].load(source)), who.startswith((OURS, "svm.fit", "qpax"))
+    entry, compiles = (
+        CASES[name].contestants[who](CASES[name].load(source)),
+        who.startswith((OURS, "svm.fit", "qpax")),
+    )
     model, fit = _time(entry.fit, compiles)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     predict = entry.predict and _time(lambda: entry.predict(model), compiles)[1]  # type: ignore[misc]
     quality = {key: float(value) for key, value in entry.judge(model).items()}
     device = jax.devices()[0].device_kind if CASES[name].accelerator else None
-    return {"fit": fit, "predict": predict, "peak_bytes": peak, "quality": quality, "device": device}
+    return {
+        "fit": fit,
+        "predict": predict,
+        "peak_bytes": peak,
+        "quality": quality,
+        "device": device,
+    }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     case_name, contestant, folder, seed = sys.argv[1:]
-    print(json.dumps(measure(case_name, contestant, Source(Path(folder) if folder else None, int(seed)))))
+    print(
+        json.dumps(
+            measure(case_name, contestant, Source(Path(folder) if folder else None, int(seed)))
+        )
+    )

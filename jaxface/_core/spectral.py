@@ -50,7 +50,10 @@ def _top_eigh_jvp(
     mixing = matmul(vectors.T, matmul(tangent + tangent.T, vectors[:, :count])) / 2
     inverse_gaps = _inverse_gaps(values, count, 4 * jnp.finfo(values.dtype).eps * values[0])
     values_dot = jnp.where(values[:count] > 0, jnp.diagonal(mixing), 0)
-    return (values[:count], vectors[:, :count]), (values_dot, matmul(vectors, inverse_gaps * mixing))
+    return (values[:count], vectors[:, :count]), (
+        values_dot,
+        matmul(vectors, inverse_gaps * mixing),
+    )
 
 
 def _safe_sqrt(values: Array) -> Array:
@@ -61,7 +64,9 @@ def by_gram(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """Decomposes the N x N matrix of inner products, and maps back by v = X'u / sigma."""
     roots = _safe_sqrt(weights)
     values, vectors = top_eigh(roots[:, None] * matmul(centred, centred.T) * roots, count)
-    return values, matmul((vectors * lax.rsqrt(jnp.where(values > 0, values, 1))).T * roots, centred)
+    return values, matmul(
+        (vectors * lax.rsqrt(jnp.where(values > 0, values, 1))).T * roots, centred
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

@@ -15,16 +15,23 @@ _COMMANDS = (demo, train, predict, evaluate, tune, enroll, forget)
 
 
 class _Parser(argparse_flags.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="jaxface", description="Face recognition from a folder of cropped photos.")
+    parser = _Parser(
+        prog="jaxface", description="Face recognition from a folder of cropped photos."
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, inherited_absl_flags=None)
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, inherited_absl_flags=None
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

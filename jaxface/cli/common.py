@@ -19,8 +19,12 @@ def _shape(text: str) -> tuple[int, int]:
 
 def add_switch(parser: argparse.ArgumentParser, name: str, default: bool, text: str) -> None:
     """Adds a flag that can be written as absl's are: --name, --noname or --name=false."""
-    parser.add_argument(f"--{name}", f"--{name}=true", action="store_true", default=default, help=text)
-    parser.add_argument(f"--no{name}", f"--{name}=false", dest=name, action="store_false", help=argparse.SUPPRESS)
+    parser.add_argument(
+        f"--{name}", f"--{name}=true", action="store_true", default=default, help=text
+    )
+    parser.add_argument(
+        f"--no{name}", f"--{name}=false", dest=name, action="store_false", help=argparse.SUPPRESS
+    )
 
 
 def add_reading_flags(parser: argparse.ArgumentParser, *, labelled: bool = True) -> None:
@@ -30,7 +34,9 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, labelled: bool = True)
             metavar="REGEX",
             help=r"finds the name in each file's name, for a flat folder: '^(.*)_\d+' for Ann_Lee_01.jpg",
         )
-    parser.add_argument("--image_shape", type=_shape, metavar="HxW", help="reads an array file's rows as images")
+    parser.add_argument(
+        "--image_shape", type=_shape, metavar="HxW", help="reads an array file's rows as images"
+    )
     add_switch(parser, "skip_unreadable", False, "lists damaged photos and goes on without them")
 
 
@@ -39,7 +45,12 @@ def add_method_flags(parser: argparse.ArgumentParser) -> None:
     add("--features", default="auto", choices=["auto", "patches", "eigenfaces", "fisherfaces", "raw"],
         help="default: patches for images, raw for rows of features")  # fmt: skip
     add("--classifier", default="svm", choices=["svm", "softmax"], help="default: svm")
-    add("--strategy", default="ovr", choices=["ovr", "ovo"], help="one-vs-rest (default) or one-vs-one")
+    add(
+        "--strategy",
+        default="ovr",
+        choices=["ovr", "ovo"],
+        help="one-vs-rest (default) or one-vs-one",
+    )
     add("--kernel", default="auto", choices=["auto", "linear", "rbf", "poly", "sigmoid"],
         help="default: linear for images, rbf for rows of features")  # fmt: skip
     add_switch(parser, "mirror", True, "treats mirror images alike (default); --nomirror does not")
@@ -83,7 +94,9 @@ def require_replaceable(path: str) -> None:
     from jaxface.io import model_file
 
     target = Path(path)
-    if target.is_dir() or (target.exists() and target.stat().st_size and not model_file.is_model(path)):
+    if target.is_dir() or (
+        target.exists() and target.stat().st_size and not model_file.is_model(path)
+    ):
         raise ValueError(f"{path} exists and is not a jaxface model; choose another --model")
 
 
@@ -93,7 +106,9 @@ def save(model: Any, path: str) -> None:
 
     io.save(path, model)
     chosen, checked = model.options, model.validation
-    method = "softmax" if chosen.classifier == "softmax" else f"{chosen.kernel} {chosen.strategy} SVM"
+    method = (
+        "softmax" if chosen.classifier == "softmax" else f"{chosen.kernel} {chosen.strategy} SVM"
+    )
     unit = "photos" if model.photo_shape else "rows"
     output.say(f"Saved {path}: {len(model.names)} people, {len(model.gallery)} {unit}")
     output.say(f"Method: {chosen.features}, {method}, C = {chosen.c:g}")
@@ -104,5 +119,11 @@ def save(model: Any, path: str) -> None:
     if checked.caveat:
         output.say(f"Strangers: {checked.caveat}")
     elif checked.threshold is not None:
-        named = "" if checked.named_rate is None else f"; {checked.named_rate:.1%} of known ones get the right name"
-        output.say(f"Strangers: about {100 * chosen.false_accept_rate:g}% of their {unit} get a name{named}")
+        named = (
+            ""
+            if checked.named_rate is None
+            else f"; {checked.named_rate:.1%} of known ones get the right name"
+        )
+        output.say(
+            f"Strangers: about {100 * chosen.false_accept_rate:g}% of their {unit} get a name{named}"
+        )

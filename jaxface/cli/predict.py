@@ -35,5 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.format == "json":
         print(json.dumps([dict(zip(_COLUMNS, row, strict=True)) for row in rows], indent=1))
         return
-    show, unknown = (output.spreadsheet, "") if arguments.format == "csv" else (output.table, "unknown")
-    show([_COLUMNS, *((source, label or unknown, best, f"{p:.3f}") for source, label, best, p in rows)])
+    show, unknown = (
+        (output.spreadsheet, "") if arguments.format == "csv" else (output.table, "unknown")
+    )
+    show(
+        [
+            _COLUMNS,
+            *((source, label or unknown, best, f"{p:.3f}") for source, label, best, p in rows),
+        ]
+    )

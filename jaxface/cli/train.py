@@ -12,7 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_method_flags(parser)
     parser.add_argument("--c", type=float, help="the price of training errors")
     parser.add_argument("--gamma", type=float, help="the kernel's gamma")
-    parser.add_argument("--components", type=int, help="the PCA's size, for eigenfaces and fisherfaces")
+    parser.add_argument(
+        "--components", type=int, help="the PCA's size, for eigenfaces and fisherfaces"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_method_flags(parser)
     for name, kind in zip(_AXES, (int, float, float), strict=True):
-        parser.add_argument(f"--{name}", type=_list_of(kind), metavar="A,B,...", help="values to try")
+        parser.add_argument(
+            f"--{name}", type=_list_of(kind), metavar="A,B,...", help="values to try"
+        )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 from jaxface.io.dataset import Dataset, PathLike
 
 MAX_VALUES = 2**31
-GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_MAGIC = b"\x1f\x8b"
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROW_KEYS = ("x", "fea", "images", "features", "embeddings", "data", "faces", "arr_0")
 _LABEL_KEYS = ("y", "gnd", "labels", "target", "names", "arr_1")
@@ -29,7 +29,15 @@ def naming_faults(path: PathLike, kind: str) -> Iterator[None]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
     damage = (OSError, EOFError, ValueError, struct.error, zlib.error, zipfile.BadZipFile)
-    confusion = (TypeError, LookupError, ArithmeticError, RuntimeError, SyntaxError, MemoryError)
+    confusion = (
+        TypeError,
+        LookupError,
+        ArithmeticError,
+        AttributeError,
+        RuntimeError,
+        SyntaxError,
+        MemoryError,
+    )
     try:
         yield
     except (*damage, *confusion) as error:
@@ -55,15 +63,18 @@ def _dataset(path: PathLike, x: Any, labels: Any) -> Dataset:
         if labels.size != len(x) or max(labels.shape, default=1) != len(x):
             raise ValueError(f"it has {len(x)} rows, but labels of the shape {list(labels.shape)}")
         labels = labels.ravel()
-        if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == np.round(labels))).all():
+        if (
+            labels.dtype.kind == "f"
+            and not (np.isfinite(labels) & (labels == np.round(labels))).all()
+        ):
             raise ValueError("its labels are not all whole numbers or names")
     return Dataset.of(x, labels, [f"{path}#{row}" for row in range(len(x))])
 
 
-def _open_maybe_gzipped(path: PathLike) -> Any:
+def _open_maybe_gzipped(path: PathLike, mode: str = "rb", encoding: str | None = None) -> Any:
     with open(path, "rb") as file:
-        is_gzip = file.read(2) == GZIP_MAGIC
-    return gzip.open(path) if is_gzip else open(path, "rb")
+        is_gzip = file.read(2) == _GZIP_MAGIC
+    return (gzip.open if is_gzip else open)(path, mode, encoding=encoding)  # type: ignore[operator]
 
 
 def first_bytes(path: PathLike) -> bytes:
@@ -75,7 +86,12 @@ def first_bytes(path: PathLike) -> bytes:
 def _idx_array(path: PathLike) -> np.ndarray:
     with naming_faults(path, "IDX"), _open_maybe_gzipped(path) as file:
         magic = file.read(4)
-        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES or not 0 < magic[3] <= 4:
+        if (
+            len(magic) < 4
+            or magic[:2] != b"\0\0"
+            or magic[2] not in _IDX_TYPES
+            or not 0 < magic[3] <= 4
+        ):
             raise ValueError("it does not start with an IDX header")
         if len(sizes := file.read(4 * magic[3])) < 4 * magic[3]:
             raise ValueError("its header is truncated")
@@ -145,8 +161,8 @@ def read_libsvm(path: PathLike, features: int | None = None) -> Dataset:
         from sklearn.datasets import load_svmlight_file
     except ImportError:
         raise ValueError(f"reading {path} as LIBSVM text needs: pip install scikit-learn") from None
-    with naming_faults(path, "LIBSVM"), _open_maybe_gzipped(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8-sig").read()
+    with naming_faults(path, "LIBSVM"), _open_maybe_gzipped(path, "rt", "utf-8-sig") as file:
+        text = file.read()
         x, labels = load_svmlight_file(
             io.BytesIO(text.encode()), n_features=features, dtype=np.float32, zero_based=False
         )

@@ -49,7 +49,9 @@ class Dataset:
     skipped: tuple[str, ...] = ()  # unreadable files that were left out on request, with the cause
 
     @classmethod
-    def of(cls, x: np.ndarray, labels: Any, sources: Sequence[str], skipped: Sequence[str] = ()) -> Self:
+    def of(
+        cls, x: np.ndarray, labels: Any, sources: Sequence[str], skipped: Sequence[str] = ()
+    ) -> Self:
         """Builds a data set from labels of any kind, or None."""
         y, names = (None, ()) if labels is None else encode_names(labels)
         return cls(x, y, names, sources, tuple(skipped))
@@ -70,12 +72,16 @@ class Dataset:
         """Returns the rows at an index or mask. The names stay the same."""
         index = np.arange(len(self.x))[index]
         y = None if self.y is None else self.y[index]
-        return dataclasses.replace(self, x=self.x[index], y=y, sources=[self.sources[i] for i in index])
+        return dataclasses.replace(
+            self, x=self.x[index], y=y, sources=[self.sources[i] for i in index]
+        )
 
     def split(self, per_class: int, seed: int | None = None) -> tuple[Self, Self]:
         """Returns `per_class` rows of each class, the first or at random, and then the others."""
         _, y = np.unique(self.labels, return_inverse=True)
-        draw = np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
+        draw = (
+            np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
+        )
         counts = np.bincount(y)
         rank = np.argsort(np.lexsort((draw, y))) - (np.cumsum(counts) - counts)[y]
         return self.take(rank < per_class), self.take(rank >= per_class)

@@ -20,7 +20,18 @@ from jaxface.io.images import Shape
 LONGEST_SIDE = 256  # of photos read with no shape given
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 _DOCUMENTS = {"readme", "license", "licence", "copying", "notes"}
-_PHOTO_SUFFIXES = {".heic", ".heif", ".webp", ".avif", ".jfif", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+_PHOTO_SUFFIXES = {
+    ".heic",
+    ".heif",
+    ".webp",
+    ".avif",
+    ".jfif",
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+}
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -30,7 +41,9 @@ def files_under(folder: Path) -> list[Path]:
     def visit(folder: Path, above: frozenset[Path]) -> None:
         if (real := folder.resolve()) in above:  # A link back to a folder above.
             return
-        for name in sorted(os.listdir(folder), key=lambda n: natural_key(unicodedata.normalize("NFC", n))):
+        for name in sorted(
+            os.listdir(folder), key=lambda n: natural_key(unicodedata.normalize("NFC", n))
+        ):
             if name.startswith(".") or name.casefold() in _CLUTTER:
                 continue
             if (path := folder / name).is_dir():
@@ -75,8 +88,7 @@ def _read_all(
                 return function(path)
             except images.DECODING_ERRORS as error:
                 if not _is_other_file(path, error):
-                    unknown = isinstance(error, UnidentifiedImageError)
-                    faults[path] = "empty, or in no known format" if unknown else str(error)
+                    faults[path] = images.cause(error)
                 return None
 
         results = zip(paths, threads.map_in_threads(attempt, paths), strict=True)
@@ -93,12 +105,15 @@ def _read_all(
         elif shapes := each(images.upright_shape, paths):
             readable, target = list(shapes), _typical_shape(list(shapes.values()))
             target = shape(target) if shape else target
-        with tqdm.tqdm(total=len(readable), desc="Reading", unit="photo", delay=1, disable=not progress) as bar:
+        with tqdm.tqdm(
+            total=len(readable), desc="Reading", unit="photo", delay=1, disable=not progress
+        ) as bar:
             photos = each(decode, readable)
     problems = [f"{path} ({faults[path]})" for path in paths if path in faults]
     if problems and not skip_unreadable:
         raise ValueError(
-            f"{len(problems)} unreadable photos; mend them or pass --skip_unreadable: " + "; ".join(problems)
+            f"{len(problems)} unreadable photos; mend them or pass --skip_unreadable: "
+            + "; ".join(problems)
         )
     return list(photos), np.array(list(photos.values()), np.uint8).reshape(-1, *target), problems
 
@@ -112,7 +127,9 @@ def read_photos(
 ) -> Dataset:
     """Reads one photo, or all those under a folder, with no labels. See `read_folder`."""
     path = Path(path)
-    found, x, skipped = _read_all(files_under(path) if path.is_dir() else [path], shape, skip_unreadable, progress)
+    found, x, skipped = _read_all(
+        files_under(path) if path.is_dir() else [path], shape, skip_unreadable, progress
+    )
     if not found and not skipped:
         raise ValueError(f"{path} holds no photos")
     return Dataset.of(x, None, [str(photo) for photo in found], skipped)
@@ -156,10 +173,16 @@ def read_folder(
         return match and match[min(pattern.groups, 1)]
 
     labels = [name_of(Path(source)) for source in photos.sources]
-    if nameless := [source for source, label in zip(photos.sources, labels, strict=True) if not label]:
-        cause = "do not match --label_pattern" if pattern else (
-            "are not in a person's folder; move them, or take names from the file names with "
-            r"--label_pattern, such as '^(.*)_\d+' (enroll also takes --name)"
+    if nameless := [
+        source for source, label in zip(photos.sources, labels, strict=True) if not label
+    ]:
+        cause = (
+            "do not match --label_pattern"
+            if pattern
+            else (
+                "are not in a person's folder; move them, or take names from the file names with "
+                r"--label_pattern, such as '^(.*)_\d+' (enroll also takes --name)"
+            )
         )
         raise ValueError(f"{len(nameless)} photos, such as {nameless[0]}, {cause}")
     return Dataset.of(photos.x, labels, photos.sources, photos.skipped)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from jaxface.io.dataset import PathLike
 
@@ -15,7 +15,14 @@ Shape = tuple[int, int]  # height, width
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
 # Pillow's decoders report damage with any of these.
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
+DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    Image.DecompressionBombError,
+)
 
 
 @functools.cache
@@ -39,9 +46,12 @@ def quiet_pillow() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _opened(path: PathLike) -> Iterator[Image.Image]:
-    with Image.open(path, formats=_formats()) as image:
+    # Given a path, Pillow maps the file into memory, and then scrambles a sideways TIFF.
+    with open(path, "rb") as file, Image.open(file, formats=_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels")
+            raise ValueError(
+                f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels"
+            )
         yield image
 
 
@@ -50,6 +60,7 @@ def upright_shape(path: PathLike) -> Shape:
     with _opened(path) as image:
         # The base class reads only the metadata already parsed; PNG's would decode the pixels.
         is_sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        is_sideways &= image.format != "TIFF"  # Its size is already the upright one.
         return (image.width, image.height) if is_sideways else (image.height, image.width)
 
 
@@ -80,13 +91,19 @@ def decode(path: PathLike, shape: Shape | None) -> np.ndarray:
         return _fitted(_grey(image), shape)
 
 
+def cause(error: Exception) -> str:
+    return (
+        "empty, or in no known format" if isinstance(error, UnidentifiedImageError) else str(error)
+    )
+
+
 def read_image(path: PathLike, shape: Shape | None = None) -> np.ndarray:
     """Returns a photo as uint8 [height, width], scaled and centre-cropped to `shape` if given."""
     try:
         with quiet_pillow():
             return decode(path, shape)
     except DECODING_ERRORS as error:
-        raise ValueError(f"{path} is not a readable image: {error}") from None
+        raise ValueError(f"{path} is not a readable image: {cause(error)}") from None
 
 
 def as_images(x: np.ndarray, shape: Shape) -> np.ndarray:
@@ -97,7 +114,9 @@ def as_images(x: np.ndarray, shape: Shape) -> np.ndarray:
     if x.dtype != np.uint8:
         lowest, highest = (float(x.min()), float(x.max())) if x.size else (0, 0)
         if not 0 <= lowest <= highest <= 65535:
-            raise ValueError(f"grey levels must be in 0..1, 0..255 or 0..65535, not {lowest}..{highest}")
+            raise ValueError(
+                f"grey levels must be in 0..1, 0..255 or 0..65535, not {lowest}..{highest}"
+            )
         top = next(top for top in (1, 255, 65535) if highest <= top * 1.001)
         x = np.rint(np.minimum(x * np.float32(255 / top), 255)).astype(np.uint8)
     if x.shape[1:] == shape:

@@ -57,7 +57,10 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
     if name not in _TYPES:
         raise ValueError(f"{key} cannot be saved: a file holds jaxface's models, and no functions")
     fields = (field.name for field in dataclasses.fields(value))
-    return {"type": name, "fields": {f: _encode(getattr(value, f), f"{key}.{f}", arrays) for f in fields}}
+    return {
+        "type": name,
+        "fields": {f: _encode(getattr(value, f), f"{key}.{f}", arrays) for f in fields},
+    }
 
 
 def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:

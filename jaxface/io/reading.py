@@ -53,17 +53,27 @@ def read(
         data = arrays.read_libsvm(path, features)
     elif labelled and (Path(path).is_dir() or label_pattern):
         return folders.read_folder(
-            path, shape=shape, label_pattern=label_pattern, skip_unreadable=skip_unreadable, progress=progress
+            path,
+            shape=shape,
+            label_pattern=label_pattern,
+            skip_unreadable=skip_unreadable,
+            progress=progress,
         )
     elif labelled:
-        raise ValueError(f"{path} is not a folder of people, or an IDX, NumPy, MATLAB or LIBSVM file")
+        raise ValueError(
+            f"{path} is not a folder of people, or an IDX, NumPy, MATLAB or LIBSVM file"
+        )
     else:
-        return folders.read_photos(path, shape=shape, skip_unreadable=skip_unreadable, progress=progress)
+        return folders.read_photos(
+            path, shape=shape, skip_unreadable=skip_unreadable, progress=progress
+        )
     if labelled and data.y is None:
         raise ValueError(f"{path} has no labels: they go in y or gnd, or in an IDX file beside it")
     if image_shape is None or data.x.ndim > 2:
         return data
     if math.prod(image_shape) != data.x.shape[1]:
-        raise ValueError(f"{path} has rows of {data.x.shape[1]} values, not images of {image_shape}")
+        raise ValueError(
+            f"{path} has rows of {data.x.shape[1]} values, not images of {image_shape}"
+        )
     x = data.x.reshape(-1, *image_shape[::-1]).mT if is_matlab else data.x.reshape(-1, *image_shape)
     return dataclasses.replace(data, x=x)

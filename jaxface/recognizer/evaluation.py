@@ -29,7 +29,9 @@ class Evaluation:
     def confusion(self) -> np.ndarray:
         """Counts [K, K] of true person against best match, without strangers."""
         known = self.truth >= 0
-        return metrics.confusion_matrix(self.truth[known], self.best[known], len(self.recognizer.names))
+        return metrics.confusion_matrix(
+            self.truth[known], self.best[known], len(self.recognizer.names)
+        )
 
     @property
     def mistakes(self) -> np.ndarray:
@@ -40,7 +42,10 @@ class Evaluation:
     def summary(self) -> dict[str, Any]:
         """Returns the figures, ready for JSON. A rate of no photos is None."""
         known, right, confusion = self.truth >= 0, self.best == self.truth, self.confusion
-        rates = ([None if np.isnan(r) else float(r) for r in rs] for rs in metrics.precision_and_recall(confusion))
+        rates = (
+            [None if np.isnan(r) else float(r) for r in rs]
+            for rs in metrics.precision_and_recall(confusion)
+        )
         people = zip(self.recognizer.names, confusion.sum(axis=1).tolist(), *rates, strict=True)
         return {
             "accuracy": _share(right[known]),
@@ -50,7 +55,9 @@ class Evaluation:
             "named_wrongly": _share((~right & self.named)[known]),
             "false_reject_rate": _share(~self.named[known]),
             "false_accept_rate": _share(self.named[~known]),
-            "people": [dict(zip(("name", "photos", "precision", "recall"), p, strict=True)) for p in people],
+            "people": [
+                dict(zip(("name", "photos", "precision", "recall"), p, strict=True)) for p in people
+            ],
         }
 
 
@@ -60,4 +67,6 @@ def evaluate(recognizer: Recognizer, data: Dataset, *, progress: bool = False) -
     truth = np.array([index.get(name, -1) for name in data.labels])
     matches = predict(recognizer, data, progress=progress)
     best = np.array([index[name] for name in matches.best_match])
-    return Evaluation(recognizer, data, matches, truth, best, np.array([n is not None for n in matches.label]))
+    return Evaluation(
+        recognizer, data, matches, truth, best, np.array([n is not None for n in matches.label])
+    )

@@ -54,7 +54,9 @@ class Options:
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
         if self.false_accept_rate is not None and not 0 < self.false_accept_rate <= 1:
-            raise ValueError(f"false_accept_rate must be above 0 and at most 1, not {self.false_accept_rate}")
+            raise ValueError(
+                f"false_accept_rate must be above 0 and at most 1, not {self.false_accept_rate}"
+            )
 
     def photo_shape(self, typical: tuple[int, int]) -> tuple[int, int]:
         """Returns the shape to read photos at, given their typical one."""
@@ -71,7 +73,9 @@ class Options:
             raise ValueError("patch features need images; give the rows' shape with --image_shape")
         kernel = self.kernel
         if kernel == "auto":
-            curved = self.gamma is not None or (kind == default != "patches" and self.features == "auto")
+            curved = self.gamma is not None or (
+                kind == default != "patches" and self.features == "auto"
+            )
             kernel = "rbf" if curved and self.classifier == "svm" else "linear"
         if self.classifier == "softmax" and kernel != "linear":
             raise ValueError("kernel applies only to the svm classifier")
@@ -82,7 +86,9 @@ class Options:
         on_patches = 100.0 if self.classifier == "svm" else 1000.0
         c = self.c or (10.0 if kernel != "linear" else on_patches if kind == "patches" else 1.0)
         rate = self.false_accept_rate or (0.05 if images else 1.0)
-        return dataclasses.replace(self, features=kind, kernel=kernel, c=float(c), false_accept_rate=float(rate))
+        return dataclasses.replace(
+            self, features=kind, kernel=kernel, c=float(c), false_accept_rate=float(rate)
+        )
 
     def make_kernel(self) -> kernels.Kernel:
         return kernels.by_name(self.kernel, gamma=self.gamma, coef0=float(self.kernel == "poly"))

@@ -51,7 +51,9 @@ def fitter(rows: np.ndarray, y: np.ndarray, options: Options) -> Callable[[np.nd
     # Every fit shares one Gram matrix, and starts from the first one's solution.
     training = Training.of(rows, y, None, None, options.strategy, 1e-3, svm.Schedule.default())
     training.use_kernel(options.make_kernel())
-    starts: list[Any] = [np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets]
+    starts: list[Any] = [
+        np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets
+    ]
 
     def fit(weights: np.ndarray) -> Pipeline:
         model, betas = training.solve(training.limit(options.c) * weights, starts)
@@ -63,7 +65,9 @@ def fitter(rows: np.ndarray, y: np.ndarray, options: Options) -> Callable[[np.nd
     return fit
 
 
-def _fit_projected(rows: np.ndarray, y: np.ndarray, weights: np.ndarray, options: Options) -> Pipeline:
+def _fit_projected(
+    rows: np.ndarray, y: np.ndarray, weights: np.ndarray, options: Options
+) -> Pipeline:
     is_fisher = options.features == "fisherfaces"
     count = options.components or min(_FISHERFACES if is_fisher else _EIGENFACES, *rows.shape)
     count = min(count, len(rows))  # Forgetting someone can leave fewer photos than components.

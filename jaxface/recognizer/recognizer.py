@@ -89,7 +89,10 @@ def _gallery(x: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray, tuple[
     y, names = dataset.encode_names(labels)
     if len(names) < 2:
         raise ValueError(f"a recogniser needs at least two people, not {list(names)}")
-    keys = [(code, hashlib.sha1(row.tobytes()).digest()) for code, row in zip(y.tolist(), x, strict=True)]
+    keys = [
+        (code, hashlib.sha1(row.tobytes()).digest())
+        for code, row in zip(y.tolist(), x, strict=True)
+    ]
     kept = {key: i for i, key in enumerate(keys)}.values() if x.ndim == 3 else range(len(x))
     order = sorted(kept, key=keys.__getitem__)
     return x[order], y[order], names
@@ -98,13 +101,17 @@ def _gallery(x: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray, tuple[
 def _fit(x: np.ndarray, labels: Any, options: Options, filters: Any, progress: bool) -> Recognizer:
     x, y, names = _gallery(x, labels)
     if options.features == "patches" and len(x) > MOST_PATCH_PHOTOS:
-        raise ValueError(f"patch features take at most {MOST_PATCH_PHOTOS:,} photos; use eigenfaces")
+        raise ValueError(
+            f"patch features take at most {MOST_PATCH_PHOTOS:,} photos; use eigenfaces"
+        )
     if options.features == "patches" and filters is None:
         filters = features.fit_patch_filters(x)
     rows = _rows(x, filters, options)
     fit = pipeline.fitter(rows, y, options)
     fitted = fit(np.ones(len(y), np.float32)).for_prediction()
-    return Recognizer(options, names, x, y, filters, fitted, validation.validate(fit, rows, y, options, progress))
+    return Recognizer(
+        options, names, x, y, filters, fitted, validation.validate(fit, rows, y, options, progress)
+    )
 
 
 def _prepared(data: Dataset, options: Options) -> tuple[np.ndarray, Options]:
@@ -129,7 +136,9 @@ def train(
         progress: Whether slow work draws a progress bar on stderr.
     """
     x, options = _prepared(data, options)
-    return _fit(x, data.labels, options, filters if options.features == "patches" else None, progress)
+    return _fit(
+        x, data.labels, options, filters if options.features == "patches" else None, progress
+    )
 
 
 def tune(
@@ -141,7 +150,9 @@ def tune(
     if options.features == "fisherfaces":
         raise ValueError("tune searches over patches, eigenfaces and raw features, not fisherfaces")
     x, y, _ = _gallery(x, data.labels)
-    rows = _rows(x, features.fit_patch_filters(x) if options.features == "patches" else None, options)
+    rows = _rows(
+        x, features.fit_patch_filters(x) if options.features == "patches" else None, options
+    )
     defaults: dict[str, Any] = {"c": [options.c * 10.0**power for power in range(-2, 2)]}  # type: ignore[operator]
     if options.kernel != "linear":
         scale = 1 / (rows.shape[1] * float(rows.var()) or 1)
@@ -149,7 +160,9 @@ def tune(
     if options.features == "eigenfaces":
         defaults["components"] = sorted({min(size, *rows.shape) for size in (20, 40, 80, 160)})
     spare = np.bincount(y)[y] > 1
-    folds = model_selection.stratified_folds(y, min(validation.PHOTO_FOLDS, len(y)), seed=options.seed)
+    folds = model_selection.stratified_folds(
+        y, min(validation.PHOTO_FOLDS, len(y)), seed=options.seed
+    )
     masks = np.array([mask for mask in np.where(spare, folds, 1) if not mask.all()])
     if not len(masks):
         raise ValueError("tuning needs someone with at least two photos")
@@ -180,14 +193,18 @@ def forget(recognizer: Recognizer, *names: str, progress: bool = False) -> Recog
         raise ValueError(f"the model does not know {', '.join(map(repr, unknown))}")
     labels = recognizer.gallery_names
     kept = ~np.isin(labels, gone)
-    return _fit(recognizer.gallery[kept], labels[kept], recognizer.options, recognizer.filters, progress)
+    return _fit(
+        recognizer.gallery[kept], labels[kept], recognizer.options, recognizer.filters, progress
+    )
 
 
 def predict(recognizer: Recognizer, x: Any, *, progress: bool = False) -> Matches:
     """Names images [N, height, width] of any size, rows of features [N, D], or data sets."""
     x = _joined(recognizer, x)
     results = [(np.zeros(0, int), np.zeros(0))]
-    with tqdm.tqdm(total=len(x), desc="Matching", unit="photo", delay=1, disable=not progress) as bar:
+    with tqdm.tqdm(
+        total=len(x), desc="Matching", unit="photo", delay=1, disable=not progress
+    ) as bar:
         for start in range(0, len(x), _PHOTOS_AT_ONCE):
             rows = _rows(x[start : start + _PHOTOS_AT_ONCE], recognizer.filters, recognizer.options)
             results.append(recognizer.pipeline.match(rows))

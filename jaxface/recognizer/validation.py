@@ -64,7 +64,11 @@ def _caveat(people: int, photos: int, rate: float) -> str | None:
 
 
 def validate(
-    fit: Callable[[np.ndarray], Pipeline], rows: np.ndarray, y: np.ndarray, options: Options, progress: bool
+    fit: Callable[[np.ndarray], Pipeline],
+    rows: np.ndarray,
+    y: np.ndarray,
+    options: Options,
+    progress: bool,
 ) -> Validation:
     """Holds out photos in turn for the accuracy, and people in turn to stand in for strangers."""
     rate, counts = options.false_accept_rate or 1.0, np.bincount(y)
@@ -89,7 +93,8 @@ def validate(
         threshold = float(strangers[math.ceil((len(strangers) + 1) * (1 - rate)) - 1])
     named = is_right if threshold is None else is_right & (scores > threshold)
     accuracy, named_rate = (
-        float(hits[~is_stranger].mean()) if not is_stranger.all() else None for hits in (is_right, named)
+        float(hits[~is_stranger].mean()) if not is_stranger.all() else None
+        for hits in (is_right, named)
     )
     slope, intercept = _fit_confidence(scores[is_right], scores[~is_right])
     return Validation(accuracy, threshold, named_rate, slope, intercept, caveat)

@@ -25,7 +25,7 @@ def fit(
     sample_weight: Any = None,
     class_weight: Any = None,
     tol: Any = None,
-    max_steps: int = 1000,
+    max_steps: int | None = None,
     warm_start: Classifier | None = None,
     optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int = 256,
@@ -44,7 +44,7 @@ def fit(
         class_weight: "balanced", a mapping from label to weight, or [K].
         tol: Stops when the objective is expected to fall by less than tol^2 of itself. The default
             is 2e-4 in float32 and 1e-9 in float64.
-        max_steps: The limit on L-BFGS steps.
+        max_steps: The limit on L-BFGS steps: by default 1,000, or 20,000 where steps are cheap.
         warm_start: A classifier of the same shape to start from.
         optimizer: Any optax optimiser, to run on minibatches in place of L-BFGS. It runs all its
             epochs and does not warn; `info` tells whether the gradient ended within `tol`.
@@ -57,8 +57,12 @@ def fit(
         ValueError: If the input is malformed or not finite.
     """
     x = inputs.as_rows(x)
-    layout, sample_weight, class_weight = labels.weighted_layout(y, len(x), sample_weight, class_weight)
+    layout, sample_weight, class_weight = labels.weighted_layout(
+        y, len(x), sample_weight, class_weight
+    )
     classes = len(layout.counts)
+    if max_steps is None:
+        max_steps = 20_000 if x.size * classes < 2**23 else 1000
     if min(max_steps, batch_size, epochs) < 1:
         raise ValueError("max_steps, batch_size and epochs must be positive")
     start = None if warm_start is None else (warm_start.weights, warm_start.bias)
@@ -73,8 +77,12 @@ def fit(
         settings = _settings(rows[0], classes, reference_class, max_steps, memory_budget)
         fitted = full_batch.fit(*rows, c, tol, start, settings)
     else:
-        plan = minibatch.Settings(classes, reference_class, optimizer, min(batch_size, len(x)), epochs)
-        fitted = minibatch.fit(*rows, c, tol, start, plan, jax.random.key(0) if key is None else key)
+        plan = minibatch.Settings(
+            classes, reference_class, optimizer, min(batch_size, len(x)), epochs
+        )
+        fitted = minibatch.fit(
+            *rows, c, tol, start, plan, jax.random.key(0) if key is None else key
+        )
     classifier = Classifier(layout.classes, *fitted)
     if not inputs.is_traced(classifier):
         invalid = np.asarray(classifier.info.status) == status.Status.INVALID

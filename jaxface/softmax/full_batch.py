@@ -117,7 +117,9 @@ def fit(
     problem = Problem(*rows, variances, class_shares, penalty, settings.reference_class)
     first = jnp.zeros((settings.classes, x.shape[1] + 1), x.dtype)
     if start is not None:
-        bias = jnp.where(start[1] > objective.ABSENT_LOGIT / 2, start[1] + matmul(mean, start[0]), 0)
+        bias = jnp.where(
+            start[1] > objective.ABSENT_LOGIT / 2, start[1] + matmul(mean, start[0]), 0
+        )
         first = jnp.vstack([start[0], bias]).T.astype(x.dtype)
         first = objective.constrain(problem, first - settings.reference_class * first[-1])
     parameters, info = _minimise(settings, problem, first, tol.astype(x.dtype))

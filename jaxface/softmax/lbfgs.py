@@ -12,9 +12,9 @@ from jaxface.softmax.objective import Evaluation, Problem
 from jaxface.status import Status
 
 _MEMORY = 10
-_FIRST_PHASE, _LONGEST_PHASE = 6, 200
+_FIRST_PHASE, _LONGEST_PHASE = 6, 400
 _MOST_TRIALS = 25
-_PATIENCE = 20  # Steps with no progress, after which only rounding is left.
+_PATIENCE = 40  # Steps with no progress, after which only rounding is left.
 _SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
 _RUNNING = Status.STEP_LIMIT.value
 
@@ -87,7 +87,9 @@ def solve(
             length, there = _line_search(
                 problem, progress.parameters, progress.here, direction, wanted=norm > tol
             )
-            moved = progress._replace(parameters=progress.parameters + length * direction, here=there)
+            moved = progress._replace(
+                parameters=progress.parameters + length * direction, here=there
+            )
             return _judged(problem, moved, norm, length, tol), position - length * newton, memory
 
         def unfinished(state: tuple) -> Array:
@@ -105,12 +107,16 @@ def solve(
     return last.parameters, Info(last.status, last.steps, last.here.value, last.norm, history)
 
 
-def _judged(problem: Problem, progress: _Progress, norm: Array, length: Array, tol: Array) -> _Progress:
+def _judged(
+    problem: Problem, progress: _Progress, norm: Array, length: Array, tol: Array
+) -> _Progress:
     """Counts a step, and decides whether to stop."""
     here, steps = progress.here, progress.steps + 1
     latest = jnp.stack([here.value, norm])
-    improved = latest < progress.record * jnp.array([1 - 8 * jnp.finfo(norm.dtype).eps, 0.9], norm.dtype)
-    idle_steps = jnp.where(jnp.any(improved), 0, progress.idle_steps + jnp.where(length > 0, 1, 7))
+    improved = latest < progress.record * jnp.array(
+        [1 - 8 * jnp.finfo(norm.dtype).eps, 0.9], norm.dtype
+    )
+    idle_steps = jnp.where(jnp.any(improved), 0, progress.idle_steps + jnp.where(length > 0, 1, 10))
     endings = {
         Status.SEPARABLE: (problem.penalty == 0) & (here.worst_loss < _SEPARATED_LOSS),
         Status.INVALID: ~jnp.isfinite(norm) | jnp.any(problem.shares < 0) | (problem.penalty < 0),

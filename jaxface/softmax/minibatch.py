@@ -52,13 +52,21 @@ def _descend(settings: Settings, penalty: Array, count: int, state: Any, batch: 
 
 def _measure(settings: Settings, penalty: Array, count: int, state: Any, batch: Any) -> Any:
     parameters, totals = state
-    terms = jax.value_and_grad(_objective)(parameters, batch, penalty / count, settings.reference_class)
+    terms = jax.value_and_grad(_objective)(
+        parameters, batch, penalty / count, settings.reference_class
+    )
     return parameters, jax.tree.map(jnp.add, totals, terms)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 3))
 def _scan(
-    function: Any, settings: Settings, penalty: Array, count: int, state: Any, rows: Any, index: Array
+    function: Any,
+    settings: Settings,
+    penalty: Array,
+    count: int,
+    state: Any,
+    rows: Any,
+    index: Array,
 ) -> Any:
     def one(state: Any, index: Array) -> tuple[Any, None]:
         x, codes, shares = jax.tree.map(lambda leaf: leaf[index], rows)
@@ -80,7 +88,9 @@ def _sweep(
     for first in range(0, count, together):
         part = index[first : first + together]
         local = np.where(part >= 0, np.arange(part.size).reshape(part.shape), -1)
-        state = jax.block_until_ready(scan(state, tuple(leaf[part.ravel()] for leaf in rows), local))
+        state = jax.block_until_ready(
+            scan(state, tuple(leaf[part.ravel()] for leaf in rows), local)
+        )
     return state
 
 
@@ -109,7 +119,10 @@ def fit(
         *state, value = _sweep(_descend, settings, penalty, (*state, zero), rows, order)
         return tuple(state), value
 
-    state, keys = (parameters, settings.optimizer.init(parameters)), jax.random.split(key, settings.epochs)
+    state, keys = (
+        (parameters, settings.optimizer.init(parameters)),
+        jax.random.split(key, settings.epochs),
+    )
     if inputs.is_traced(rows, penalty, parameters, key):
         state, history = lax.scan(epoch, state, keys)
     else:

@@ -39,7 +39,13 @@ def _terms(
 
 
 def loss(
-    weights: Any, bias: Any, x: Any, y: Any, *, reference_class: bool = False, sample_weight: Any = None
+    weights: Any,
+    bias: Any,
+    x: Any,
+    y: Any,
+    *,
+    reference_class: bool = False,
+    sample_weight: Any = None,
 ) -> Array:
     """Returns the mean cross-entropy in nats, or NaN if a label is out of range.
 
@@ -58,7 +64,13 @@ def loss(
 
 
 def gradient(
-    weights: Any, bias: Any, x: Any, y: Any, *, reference_class: bool = False, sample_weight: Any = None
+    weights: Any,
+    bias: Any,
+    x: Any,
+    y: Any,
+    *,
+    reference_class: bool = False,
+    sample_weight: Any = None,
 ) -> tuple[Array, Array]:
     """Returns the gradient of `loss` in the weights, X'(P - Y) / N, and in the bias."""
     residuals = _terms(weights, bias, x, y, reference_class, sample_weight)[1]
@@ -116,7 +128,9 @@ def evaluate(problem: Problem, parameters: Array) -> Evaluation:
         losses, residuals = jnp.where(problem.present[codes], losses, 0), residuals * shares
         gradient = jnp.hstack([matmul(residuals, x), jnp.sum(residuals, axis=1, keepdims=True)])
         worst = jnp.maximum(total.worst_loss, jnp.max(jnp.where(shares > 0, losses, 0)))
-        return Evaluation(total.value + matmul(shares, losses), total.gradient + gradient, worst), None
+        return Evaluation(
+            total.value + matmul(shares, losses), total.gradient + gradient, worst
+        ), None
 
     weights = parameters.at[:, -1].set(0)
     value = problem.penalty * jnp.sum(weights**2) / 2

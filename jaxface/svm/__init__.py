@@ -11,7 +11,13 @@ from jaxface.svm.dual import DualSolution, Info
 from jaxface.svm.fitting import fit, solve_dual
 from jaxface.svm.margins import linear_weights
 from jaxface.svm.model import Model
-from jaxface.svm.prediction import pairwise_decision, predict, predict_proba, predict_with_margin, scores
+from jaxface.svm.prediction import (
+    pairwise_decision,
+    predict,
+    predict_proba,
+    predict_with_margin,
+    scores,
+)
 from jaxface.svm.schedule import Schedule
 
 __all__ = [

@@ -28,7 +28,9 @@ def _reads_in_place(data: Data, schedule: Schedule) -> bool:
 
 def is_direct(data: Data, size: int, schedule: Schedule) -> bool:
     """Returns whether SMO takes problems of this size whole, with no decomposition."""
-    return size <= _LARGEST_IN_PLACE if _reads_in_place(data, schedule) else schedule.fits_whole(size)
+    return (
+        size <= _LARGEST_IN_PLACE if _reads_in_place(data, schedule) else schedule.fits_whole(size)
+    )
 
 
 def can_finish(data: Data, size: int, schedule: Schedule) -> bool:
@@ -82,7 +84,9 @@ def descend(data: Data, bucket: Bucket, start: Array | None, schedule: Schedule)
         return dual.conclude(box, beta, gradient, error, steps, data.tol)
 
     columns = 0 if _reads_in_place(data, schedule) else size
-    return _map_problems(solve, schedule.lanes(_floats_held(data, size, columns)), bucket.pairs, start)
+    return _map_problems(
+        solve, schedule.lanes(_floats_held(data, size, columns)), bucket.pairs, start
+    )
 
 
 def _first_state(
@@ -199,7 +203,9 @@ def over_devices(
         return jax.tree.map(collect, solver(data, own, jax.tree.map(mine, start)))
 
     whole = PartitionSpec()
-    sharded = jax.shard_map(solve_share, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+    sharded = jax.shard_map(
+        solve_share, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False
+    )
     return sharded(data, bucket.pairs, start)
 
 
@@ -233,7 +239,9 @@ def _differentiate(
 ) -> tuple[DualSolution, DualSolution]:
     (data, bucket, _), (data_dot, _, zero) = primals, tangents
     size, solution = bucket.size, _with_derivative(schedule, *primals)
-    whole = schedule.fits_whole(size) or 64 * _floats_held(data, size, size) <= schedule.memory_budget
+    whole = (
+        schedule.fits_whole(size) or 64 * _floats_held(data, size, size) <= schedule.memory_budget
+    )
 
     def one(pair: Array, solution: DualSolution) -> tuple[Array, Array, Array]:
         problem, dots = jax.jvp(lambda data: problem_of(data, pair, size), (data,), (data_dot,))

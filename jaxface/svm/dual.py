@@ -107,7 +107,9 @@ def conclude(
     """Judges an iterate. It has converged only if rounding cannot be hiding a larger gap."""
     gap = kkt_gap(box, beta, gradient)
     worst_gap = kkt_gap(box, beta, gradient, error)
-    valid = jnp.all(jnp.isfinite(gradient + error + box.upper - box.lower) & (box.upper >= box.lower))
+    valid = jnp.all(
+        jnp.isfinite(gradient + error + box.upper - box.lower) & (box.upper >= box.lower)
+    )
     rounding = jnp.max(jnp.where(box.upper > box.lower, error, 0))
     is_blurred = (gap <= tol + 32 * rounding) | (8 * rounding > tol)
     status = jnp.select(

@@ -57,7 +57,9 @@ def _in_jobs(
         leaves = [np.asarray(leaf) for leaf in leaves]
         with allocating:
             if not results:
-                results.extend([structure, [np.empty((count, *a.shape[1:]), a.dtype) for a in leaves]])
+                results.extend(
+                    [structure, [np.empty((count, *a.shape[1:]), a.dtype) for a in leaves]]
+                )
         for whole, leaf in zip(results[1], leaves, strict=True):
             whole[first : start + length] = leaf[first - start :]
         report((start + length - first) * work)

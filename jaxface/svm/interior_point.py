@@ -116,7 +116,9 @@ def solve(gram: Gram, box: Box, tol: Array) -> Array:
         guess, length = direction(0)
         now = mean_product(slack, price)
         reachable = mean_product(slack + length * guess.slack, price + length * guess.price)
-        change, length = direction(now * (reachable / now) ** 3 - length * guess.slack * guess.price)
+        change, length = direction(
+            now * (reachable / now) ** 3 - length * guess.slack * guess.price
+        )
         return _Point(*(old + length * new for old, new in zip(point, change, strict=True)))
 
     def step(state: tuple[_Point, Array, Array, Array]) -> tuple[_Point, Array, Array, Array]:

@@ -79,9 +79,14 @@ def _winners_and_margins(evaluator: Evaluator, x: Array) -> Array:
         scores = leads = _scores(evaluator, x)
     else:
         duels = margins.duels(evaluator, x)
-        scores, present = _scores_of_duels(evaluator, duels), evaluator.model.present[evaluator.order]
+        scores, present = (
+            _scores_of_duels(evaluator, duels),
+            evaluator.model.present[evaluator.order],
+        )
         rivals = present & ~jnp.eye(len(duels), dtype=bool)
-        leads = _in_class_order(evaluator, jnp.min(duels, 1, where=rivals[..., None], initial=jnp.inf))
+        leads = _in_class_order(
+            evaluator, jnp.min(duels, 1, where=rivals[..., None], initial=jnp.inf)
+        )
     winners = jnp.argmax(scores, axis=1, keepdims=True)
     return jnp.hstack([winners.astype(leads.dtype), jnp.take_along_axis(leads, winners, axis=1)])
 
@@ -124,10 +129,14 @@ def predict(model: Model, x: Any, *, memory_budget: int | None = None) -> Array:
     return labels.labels_at(model.classes, _evaluate(_winners, model, x, memory_budget))
 
 
-def predict_with_margin(model: Model, x: Any, *, memory_budget: int | None = None) -> tuple[Array, Array]:
+def predict_with_margin(
+    model: Model, x: Any, *, memory_budget: int | None = None
+) -> tuple[Array, Array]:
     """Returns `predict`'s labels [N], and their margins [N] over the rest or the closest rival."""
     both = _evaluate(_winners_and_margins, model, x, memory_budget)
-    return labels.labels_at(model.classes, both[:, 0].astype(np.int32)), chunks.to_device(both[:, 1])
+    return labels.labels_at(model.classes, both[:, 0].astype(np.int32)), chunks.to_device(
+        both[:, 1]
+    )
 
 
 def predict_proba(model: Model, x: Any, *, memory_budget: int | None = None) -> Array:

@@ -31,7 +31,9 @@ class Data:
     limit: Array  # [N] each row's bound on alpha; zero for padding
     edges: Array  # [K + 2] where each class's rows start, then an empty class, then the end
     tol: Array
-    all_rows: bool = dataclasses.field(metadata={"static": True})  # in every problem, or two classes
+    all_rows: bool = dataclasses.field(
+        metadata={"static": True}
+    )  # in every problem, or two classes
     positive: Array | None = None  # [N] marks the positive rows, in place of a class
 
 

@@ -49,4 +49,8 @@ class Schedule:
         """
         if not self.on_cpu:
             return 0
-        return min(size, max(2048, 64 * features), self.memory_budget // (threads.cores() * size * itemsize))
+        return min(
+            size,
+            max(2048, 64 * features),
+            self.memory_budget // (threads.cores() * size * itemsize),
+        )

@@ -93,7 +93,9 @@ class Training:
         inputs.require_finite(x)
         layout, weights, by_class = weighted_layout(y, len(x), sample_weight, class_weight)
         factor = inputs.take(by_class, layout.codes)
-        return cls(x, layout, weights * (factor > 0), weights * factor, strategy, tol, schedule, mesh)
+        return cls(
+            x, layout, weights * (factor > 0), weights * factor, strategy, tol, schedule, mesh
+        )
 
     def __post_init__(self) -> None:
         if self.strategy not in ("ovo", "ovr"):
@@ -136,7 +138,9 @@ class Training:
         """Returns per-row values in class order, padded with zeros."""
         return chunks.pad_rows(inputs.take(values, self.layout.order), self.rows)
 
-    def _prepare(self, dtype: np.dtype, share_products: bool = False, finishing: bool = False) -> _Prepared:
+    def _prepare(
+        self, dtype: np.dtype, share_products: bool = False, finishing: bool = False
+    ) -> _Prepared:
         order = chunks.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
         x = inputs.cast(inputs.take(self.x, order), dtype)
         if isinstance(self._kernel, kernels.Precomputed):

@@ -24,7 +24,14 @@ KERNELS = {
 
 def assert_agrees(x, y, new, name, c=2.0, sample_weight=None, class_weight=None, **options):
     kernel, parameters = KERNELS[name]
-    peer = SVC(kernel=name, C=c, tol=1e-6, decision_function_shape="ovo", class_weight=class_weight, **parameters)
+    peer = SVC(
+        kernel=name,
+        C=c,
+        tol=1e-6,
+        decision_function_shape="ovo",
+        class_weight=class_weight,
+        **parameters,
+    )
     peer.fit(x, y, sample_weight=sample_weight)
     weights = {"sample_weight": sample_weight, "class_weight": class_weight}
     model = svm.fit(x, y, c=c, kernel=kernel, tol=2e-4, **weights, **options)
@@ -106,7 +113,9 @@ def test_probabilities_are_as_good_as_a_calibrated_svc(data, orl):
         basis = pca.fit(train.rows / np.float32(255), 48)
         x, new = (np.asarray(pca.transform(basis, d.rows / np.float32(255))) for d in (train, test))
         y, truth, name = train.y, test.y, "linear"
-    model = svm.fit(x, y, kernel=kernels.RBF() if name == "rbf" else kernels.Linear(), probability=True)
+    model = svm.fit(
+        x, y, kernel=kernels.RBF() if name == "rbf" else kernels.Linear(), probability=True
+    )
     chances = np.asarray(svm.predict_proba(model, new))
     np.testing.assert_array_equal(chances.argmax(axis=1), svm.predict(model, new))
     for method in ("sigmoid", "temperature"):

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer
 
 from jaxface import kernels, pca, svm
 from jaxface.status import ConvergenceWarning, Status
-from tests.helpers import blobs
+from tests.helpers import blobs, run_python
 
 LINE = np.float32([[-1], [0], [4]])
 
@@ -52,7 +52,9 @@ def test_class_of_zero_weight_keeps_its_column_and_never_wins(strategy):
 
 def test_class_weights_move_the_boundary():
     x = np.repeat(np.arange(6.0)[:, None], 2, axis=1)
-    model = svm.fit(x, [0, 0, 1, 1, 2, 2], class_weight={0: 0.1, 1: 10, 2: 0.5}, kernel=kernels.RBF())
+    model = svm.fit(
+        x, [0, 0, 1, 1, 2, 2], class_weight={0: 0.1, 1: 10, 2: 0.5}, kernel=kernels.RBF()
+    )
     assert svm.predict(model, x[[0, 3, 5]]).tolist() == [1, 1, 2]
 
 
@@ -62,7 +64,9 @@ def test_weight_of_two_is_a_repeated_row_and_zero_a_deleted_one():
     options = {"kernel": kernels.RBF(), "tol": 1e-4, "class_weight": "balanced"}
     weighted = svm.fit(x, y, sample_weight=weights, **options)
     repeated = svm.fit(x.repeat(weights, axis=0), y.repeat(weights), **options)
-    np.testing.assert_allclose(*(svm.pairwise_decision(m, new) for m in (weighted, repeated)), atol=1e-3)
+    np.testing.assert_allclose(
+        *(svm.pairwise_decision(m, new) for m in (weighted, repeated)), atol=1e-3
+    )
 
 
 def test_tied_votes_do_not_depend_on_the_numbering():
@@ -91,7 +95,9 @@ def test_unscaled_features_reach_the_optimum_from_float32(c):
 
 def test_huge_polynomial_values_end_with_a_true_status():
     x, kernel = np.float32([[1, 99999], [2, 99999]]), kernels.Polynomial(degree=2, gamma=1.0)
-    np.testing.assert_allclose(svm.pairwise_decision(svm.fit(x, [0, 1], kernel=kernel), x), [[1], [-1]], atol=1e-3)
+    np.testing.assert_allclose(
+        svm.pairwise_decision(svm.fit(x, [0, 1], kernel=kernel), x), [[1], [-1]], atol=1e-3
+    )
     with pytest.warns(ConvergenceWarning, match="precision"):
         model = svm.fit(x * [1, 1e4], [0, 1], kernel=kernel)
     assert model.info.status.tolist() == [Status.PRECISION_LIMIT]
@@ -111,9 +117,14 @@ def test_margins_that_float32_cannot_hold_are_kept_in_float64():
 
 def test_rbf_ignores_scale_and_shift():
     x, y, new = blobs([12, 12, 12])
-    for kernel, change in [(kernels.RBF(), lambda v: 255 * v), (kernels.RBF(0.2), lambda v: v + 1e4)]:
+    for kernel, change in [
+        (kernels.RBF(), lambda v: 255 * v),
+        (kernels.RBF(0.2), lambda v: v + 1e4),
+    ]:
         expected = svm.predict(svm.fit(x, y, kernel=kernel), new)
-        np.testing.assert_array_equal(svm.predict(svm.fit(change(x), y, kernel=kernel), change(new)), expected)
+        np.testing.assert_array_equal(
+            svm.predict(svm.fit(change(x), y, kernel=kernel), change(new)), expected
+        )
 
 
 @pytest.mark.parametrize("labels", [(-1, 1), (100, 7), (2**40, 3), (True, False), (2.0, 5.0)])
@@ -165,7 +176,9 @@ def test_bad_rows_at_prediction():
 def orl_fit(orl, components, scale):
     train, test = orl.split(5)
     basis = pca.fit(train.rows / np.float32(scale), 96)
-    z, z_test = (np.asarray(pca.transform(basis, d.rows / np.float32(scale))) for d in (train, test))
+    z, z_test = (
+        np.asarray(pca.transform(basis, d.rows / np.float32(scale))) for d in (train, test)
+    )
     model = svm.fit(z[:, :components], train.y, tol=1e-3 if scale == 1 else 1e-5)
     accuracy = np.mean(np.asarray(svm.predict(model, z_test[:, :components])) == test.y)
     return float(model.info.dual_objective.sum()), 100 * accuracy
@@ -177,9 +190,29 @@ def orl_fit(orl, components, scale):
      (32, 7.647, 89), (48, 6.968, 89.5), (64, 6.658, 89), (80, 6.495, 88), (96, 6.380, 88)],
 )  # fmt: skip
 def test_orl_reference_values(orl, components, objective, accuracy):
-    assert orl_fit(orl, components, 255) == (pytest.approx(objective, rel=1e-4), pytest.approx(accuracy))
+    assert orl_fit(orl, components, 255) == (
+        pytest.approx(objective, rel=1e-4),
+        pytest.approx(accuracy),
+    )
 
 
 @pytest.mark.parametrize(("components", "objective"), [(1, 1314.606), (2, 317.097), (4, 8.339)])
 def test_orl_optimum_where_libsvm_stalls(orl, components, objective):
     assert orl_fit(orl, components, 1)[0] == pytest.approx(objective, rel=1e-4)
+
+
+def test_progress_and_ctrl_c(capsys):
+    svm.fit(*blobs([12, 12, 12])[:2], progress=True)
+    assert "100%" in capsys.readouterr().err
+    script = """
+import os, signal, threading
+from jaxface import kernels, svm
+from tests.helpers import blobs, run_python
+x, y, _ = blobs([200_000] * 3, features=30, spread=0.1)  # Hours of work.
+threading.Timer(4, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    svm.fit(x, y, c=100, kernel=kernels.RBF(), memory_budget=2**26)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert run_python("-c", script) == "stopped\n"

@@ -88,10 +88,20 @@ def test_derivatives_equal_finite_differences(float64, counts, kernel, options):
     x, y, new = blobs(counts, features=3)
 
     def outcome(p):
-        model = svm.fit(p["x"], y, c=p["c"], kernel=kernel(p["gamma"]), sample_weight=p["w"], tol=1e-12, **options)
+        model = svm.fit(
+            p["x"],
+            y,
+            c=p["c"],
+            kernel=kernel(p["gamma"]),
+            sample_weight=p["w"],
+            tol=1e-12,
+            **options,
+        )
         return jnp.sum(jnp.sin(svm.pairwise_decision(model, new))) + model.info.dual_objective.sum()
 
-    assert_derivatives(outcome, {"x": x.astype(float), "c": 0.7, "gamma": 0.4, "w": np.linspace(1, 2, len(y))})
+    assert_derivatives(
+        outcome, {"x": x.astype(float), "c": 0.7, "gamma": 0.4, "w": np.linspace(1, 2, len(y))}
+    )
 
 
 def test_derivatives_through_pca_and_the_finisher(float64):
@@ -100,14 +110,19 @@ def test_derivatives_through_pca_and_the_finisher(float64):
     def outcome(p):
         basis = pca.fit(p["x"], 2)
         model = svm.fit(pca.transform(basis, p["x"]), y, c=jnp.exp(p["log c"]), tol=1e-9)
-        return jnp.sum(jnp.sin(svm.pairwise_decision(model, pca.transform(basis, new)))) + model.info.dual_objective.sum() / 1e3
+        return (
+            jnp.sum(jnp.sin(svm.pairwise_decision(model, pca.transform(basis, new))))
+            + model.info.dual_objective.sum() / 1e3
+        )
 
     assert_derivatives(outcome, {"x": x.astype(float), "log c": 8.0}, rtol=1e-3)
 
 
 def test_second_derivative_of_a_dual(float64):
     def bias(gamma):
-        return svm.solve_dual(kernels.RBF(gamma)(*[X.astype(float)] * 2), SIGNS, 1.0, tol=1e-12).bias
+        return svm.solve_dual(
+            kernels.RBF(gamma)(*[X.astype(float)] * 2), SIGNS, 1.0, tol=1e-12
+        ).bias
 
     expected = finite_difference(jax.jit(jax.grad(bias)), 0.3, 1.0)
     np.testing.assert_allclose(jax.jit(jax.hessian(bias))(0.3), expected, rtol=1e-5)
@@ -117,7 +132,7 @@ def test_float32_gradients_under_vmap_are_accurate_and_finite():
     def loss(x):
         return jnp.sum(jnp.tanh(svm.pairwise_decision(svm.fit(x, Y, tol=1e-5), NEW)))
 
-    repeated = X[np.argmax(Y == Y[:, None], axis=1)]
+    repeated = X[np.argmax(Y[:, None] == Y, axis=1)]
     gradients = jax.jit(jax.vmap(jax.grad(loss)))(jnp.stack([X, repeated, 0 * X]))
     assert np.isfinite(gradients).all()
     with jax.enable_x64(True):

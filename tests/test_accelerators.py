@@ -1,0 +1,102 @@
+"""What can be checked of GPUs, TPUs and several hosts on one CPU."""
+
+import concurrent.futures
+import json
+import re
+import socket
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from jaxface import features, kernels, pca, softmax, svm
+from jaxface._core import chunks
+from tests.helpers import blobs, run_python
+
+
+def svm_outputs(x, y, **options):
+    model = svm.fit(x, y, **options)
+    chances = svm.predict_proba(model, x) if options.get("probability") else None
+    return svm.predict(model, x), svm.scores(model, x), svm.pairwise_decision(model, x), chances
+
+
+def pca_outputs(x, y):
+    bases = [pca.fit(x, 2, method=method, whiten=True) for method in pca.METHODS[1:]]
+    return [pca.inverse_transform(basis, pca.transform(basis, x)) for basis in bases]
+
+
+def softmax_outputs(x, y):
+    models = softmax.fit(x, y), softmax.fit(x, y, optimizer=optax.adam(0.1))
+    return [(softmax.predict(model, x), softmax.predict_proba(model, x)) for model in models]
+
+
+def feature_outputs(x, y):
+    images = x.reshape(-1, 16, 16)
+    return features.describe(features.fit_patch_filters(images), images), features.fit_fisherfaces(
+        x, y
+    )
+
+
+PROGRAMS = {
+    "small pairs": (
+        lambda x, y: svm_outputs(x, y, kernel=kernels.RBF(), probability=True),
+        [3] * 13,
+        5,
+    ),
+    "large one-vs-rest": (lambda x, y: svm_outputs(x, y, strategy="ovr"), [700] * 3, 5),
+    "pca": (pca_outputs, [9, 9], 5),
+    "softmax": (softmax_outputs, [9, 9], 30),
+    "features": (feature_outputs, [9, 9], 256),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_lowers_at_full_precision_and_without_float64(name, monkeypatch):
+    monkeypatch.setattr(chunks, "on_cpu", lambda: False)
+    function, counts, size = PROGRAMS[name]
+    x, y, _ = blobs(counts, size)
+    traced = jax.jit(lambda x: function(x, y)).trace(x)
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+        assert products and all("HIGHEST" in line for line in products)
+        assert "callback" not in text and not re.search(r"[<x]f64>", text)
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="Mosaic GPU's load differs before 0.11")
+def test_fused_kernel_lowers_under_jit_vmap_and_grad():
+    x, y, _ = blobs([700] * 3)
+    schedule = svm.Schedule(on_cpu=False, memory_budget=2**30, fused=True)
+
+    def objective(c):
+        return svm.fit(x, y, c=c, kernel=kernels.RBF(), schedule=schedule).info.dual_objective.sum()
+
+    traced = jax.jit(jax.vmap(jax.grad(objective))).trace(np.ones(2, np.float32))
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_four_devices_give_the_one_device_answer(tmp_path):
+    run_python(
+        "-m",
+        "tests.sharded",
+        f"--output_dir={tmp_path}",
+        JAX_NUM_CPU_DEVICES="4",
+        JAX_PLATFORMS="cpu",
+    )
+
+
+def test_two_processes_give_the_one_device_answer_and_only_the_first_writes(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def process(number):
+        flags = [f"--coordinator={address}", "--num_processes=2", f"--process_id={number}"]
+        output = f"--output_dir={tmp_path / str(number)}"
+        run_python("-m", "tests.sharded", "--distributed", output, *flags, JAX_PLATFORMS="cpu")
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(process, range(2)))
+    assert json.loads((tmp_path / "0" / "results.json").read_text()) == {"devices": 2}
+    assert not (tmp_path / "1").exists()

@@ -1,0 +1,103 @@
+import dataclasses
+
+import chex
+import numpy as np
+import pytest
+
+from jaxface import features, io, recognizer
+from jaxface.io import images
+from tests.helpers import blobs, compilations
+
+
+@pytest.fixture(scope="module")
+def faces(orl):
+    """Ten people's training photos, and test photos of them and of ten strangers."""
+    train, test = orl.take(orl.y < 20).split(5, seed=0)
+    return train.take(train.y < 10), test
+
+
+@pytest.fixture(scope="module")
+def model(faces):
+    return recognizer.train(faces[0])
+
+
+def test_names_the_enrolled_and_not_the_strangers(model, faces):
+    evaluation = recognizer.evaluate(model, faces[1])
+    summary, confidence = evaluation.summary(), evaluation.matches.confidence
+    assert (summary["known_photos"], summary["stranger_photos"]) == (50, 50)
+    assert summary["accuracy"] >= 0.98 and model.validation.accuracy >= 0.96
+    assert summary["named_rightly"] >= 0.9 and summary["false_accept_rate"] <= 0.1
+    assert np.median(confidence[:50]) > 0.9 > 0.2 > np.median(confidence[50:])
+
+
+def test_descriptor_ignores_mirroring_brightness_and_contrast(model, orl):
+    photos = images.as_images(orl.x[:8], model.photo_shape)
+    plain = np.asarray(features.describe(model.filters, photos))
+    np.testing.assert_allclose(np.linalg.norm(plain, axis=1), 1, rtol=1e-5)
+    for changed in (photos[:, :, ::-1], photos * np.float32(0.5) + 40):
+        assert (np.sum(plain * features.describe(model.filters, changed), axis=1) > 0.999).all()
+    one, other = (
+        features.describe(model.filters, p, mirror=False) for p in (photos, photos[:, :, ::-1])
+    )
+    assert (np.sum(one * other, axis=1) < 0.95).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"features": "eigenfaces", "strategy": "ovo"},
+        {"features": "fisherfaces", "classifier": "softmax"},
+        {"kernel": "rbf"},
+    ],
+    ids=str,
+)
+def test_other_methods(faces, options):
+    summary = recognizer.evaluate(
+        recognizer.train(faces[0], recognizer.Options(**options)), faces[1]
+    ).summary()
+    assert summary["accuracy"] >= 0.9 and summary["false_accept_rate"] <= 0.3
+
+
+def test_enrolling_equals_a_fresh_fit_and_forgetting_undoes_it(model, faces, tmp_path):
+    more = faces[1].take([0, 95, 96])
+    with compilations() as seen:
+        recognizer.enroll(model, more.take([0]))
+    assert not seen
+    enrolled = recognizer.enroll(model, more, more)
+    labels = [*more.labels, *faces[0].labels]
+    fresh = recognizer.train(
+        io.Dataset.of(np.vstack([more.x, faces[0].x]), labels, labels), filters=model.filters
+    )
+    assert enrolled.validation == fresh.validation
+    chex.assert_trees_all_equal(enrolled.pipeline.model, fresh.pipeline.model)
+    io.save(tmp_path / "model", recognizer.forget(enrolled, "s20"))
+    content = (tmp_path / "model").read_bytes()
+    assert b'"s20"' not in content and b'"s10"' in content
+    assert [photo.tobytes() in content for photo in enrolled.gallery] == list(
+        enrolled.gallery_names != "s20"
+    )
+    with pytest.raises(ValueError, match="does not know 'Zed'"):
+        recognizer.forget(model, "Zed")
+
+
+def test_too_little_data_is_said_plainly(faces):
+    model = recognizer.train(faces[0].take([0, 5]))
+    assert model.validation.accuracy is None and "too few people" in model.validation.caveat
+    assert None not in recognizer.predict(model, faces[1]).label
+    with pytest.raises(ValueError, match="two people"):
+        recognizer.forget(model, "s1")
+
+
+def test_rows_of_features_go_straight_to_the_classifier():
+    x, y, _ = blobs([12, 12, 12], spread=3)
+    model = recognizer.train(data := io.Dataset.of(x, y, ["row"] * 36))
+    assert model.filters is None and model.validation.threshold is None
+    assert recognizer.predict(model, x).label == data.labels.tolist()
+    for call, message in [
+        (lambda: recognizer.predict(model, x[:, :2]), "5 features"),
+        (lambda: recognizer.train(data, recognizer.Options(features="patches")), "need images"),
+        (lambda: recognizer.train(data, recognizer.Options(components=3)), "applies only"),
+        (lambda: recognizer.train(dataclasses.replace(data, y=None)), "no labels"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
