@@ -7,6 +7,9 @@ import pytest
 
 from jaxface import io
 
+# The suite's time goes on compiling small programs, and LLVM's optimiser is a third of that.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

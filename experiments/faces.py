@@ -61,17 +61,17 @@ def accuracy_figure(rows: list[dict[str, Any]], title: str) -> plots.Figure:
 
 def experiment(run: launch.Run) -> dict[str, Any]:
     data = io.read(DATA.value) if DATA.value else io.load_orl()
-    results, labels = (
-        [],
-        [["train_photos", "repeat", "classifier", "components", "photo", "true", "predicted"]],
-    )
+    results: list[dict[str, Any]] = []
+    labels: list[list[Any]] = [
+        ["train_photos", "repeat", "classifier", "components", "photo", "true", "predicted"]
+    ]
     for photos in map(int, PHOTOS.value):
         splits = [data.split(photos, run.seed * 1000 + repeat) for repeat in range(REPEATS.value)]
         if not len(splits[0][1].x):
             raise ValueError(f"{photos} training photos a person leave none to test")
         outcomes = [one_split(train, test, run) for train, test in splits]
         truth = np.array([test.y for _, test in splits])
-        rows = []
+        rows: list[dict[str, Any]] = []
         for name, text in outcomes[0]:
             sizes, predicted, converged = map(
                 np.array, zip(*(o[name, text] for o in outcomes), strict=True)
@@ -87,7 +87,8 @@ def experiment(run: launch.Run) -> dict[str, Any]:
                 row | {"mean": accuracy.mean(), "std": accuracy.std(), "converged": converged.all()}
             )
             print(
-                f"{photos} photos  {name:8}{text:>4} components  {accuracy.mean():5.1f}% +- {accuracy.std():.1f}"
+                f"{photos} photos  {name:8}{text:>4} components  "
+                f"{accuracy.mean():5.1f}% +- {accuracy.std():.1f}"
             )
         best = max(rows, key=lambda row: row["mean"])
         predicted = np.array([o[best["classifier"], best["components"]][1] for o in outcomes])

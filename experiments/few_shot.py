@@ -116,7 +116,8 @@ def experiment(run: launch.Run) -> dict[str, Any]:
             "standard_error": accuracy.std() / len(accuracy) ** 0.5,
         }
         print(
-            f"{name:10} {accuracy.mean():.1%} +- {results[name]['standard_error']:.1%} on {len(unseen)} unseen people"
+            f"{name:10} {accuracy.mean():.1%} +- {results[name]['standard_error']:.1%} "
+            f"on {len(unseen)} unseen people"
         )
     run.draw(
         "losses",

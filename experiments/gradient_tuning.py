@@ -33,7 +33,7 @@ def fit(logs: dict[str, jax.Array], z: Any, y: Any, weights: Any = None) -> svm.
 def descend(z: np.ndarray, y: Any, masks: np.ndarray, gamma: float) -> tuple[Any, list[float]]:
     """Returns the logarithms of the settings, and the validation loss at each step."""
 
-    def fold_loss(logs: Any, mask: jax.Array) -> jax.Array:
+    def fold_loss(logs: Any, mask: Any) -> jax.Array:
         scores = svm.scores(fit(logs, z, y, mask), z * jnp.exp(logs["scales"]))
         losses = optax.softmax_cross_entropy_with_integer_labels(
             jnp.exp(logs["sharpness"]) * scores, y
@@ -48,7 +48,12 @@ def descend(z: np.ndarray, y: Any, masks: np.ndarray, gamma: float) -> tuple[Any
         updates, state = optimiser.update(gradient, state)
         return optax.apply_updates(logs, updates), state, value
 
-    start = {"c": 1.0, "gamma": gamma, "sharpness": 5.0, "scales": np.ones(z.shape[1])}
+    start: dict[str, Any] = {
+        "c": 1.0,
+        "gamma": gamma,
+        "sharpness": 5.0,
+        "scales": np.ones(z.shape[1]),
+    }
     logs = {name: np.log(value, dtype=np.float32) for name, value in start.items()}
     optimiser, losses = optax.adam(LEARNING_RATE.value), []
     state = optimiser.init(logs)
@@ -90,7 +95,8 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     }
     for name, r in results.items():
         print(
-            f"{name:9} C {r['c']:.3g}  gamma {r['gamma']:.3g}  test {r['accuracy']:.1%}  {r['seconds']:.1f} s"
+            f"{name:9} C {r['c']:.3g}  gamma {r['gamma']:.3g}  "
+            f"test {r['accuracy']:.1%}  {r['seconds']:.1f} s"
         )
     run.draw("grid", plots.search(search))
     run.draw(

@@ -1,4 +1,4 @@
-"""Softmax regression on MNIST: Stanford's UFLDL exercise, beside `softmax.fit` with its defaults."""
+"""Softmax regression on MNIST: Stanford's UFLDL exercise, beside the default `softmax.fit`."""
 
 import time
 from typing import Any
@@ -26,7 +26,7 @@ def ufldl(x: jax.Array, y: jax.Array, key: jax.Array, steps: int) -> tuple[Any, 
     optimiser = optax.lbfgs()
 
     def loss(parameters: Any) -> jax.Array:
-        return softmax.loss(*parameters, x, y, reference_class=True)
+        return softmax.loss(parameters[0], parameters[1], x, y, reference_class=True)
 
     def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
         parameters, state = carry

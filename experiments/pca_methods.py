@@ -47,16 +47,17 @@ def measure(x: np.ndarray, method: str, singular: np.ndarray, axes: np.ndarray) 
 
 
 def experiment(run: launch.Run) -> dict[str, Any]:
-    results = []
+    results: list[dict[str, Any]] = []
     for shape in SHAPES.value:
         x = matrix(shape, run.seed)
         _, singular, axes = np.linalg.svd(x - x.mean(axis=0, dtype=float), full_matrices=False)
         orders = {"covariance": x.shape[1], "gram": len(x), "svd": 0, "randomized": 0}
         for method in (name for name, order in orders.items() if SLOW.value or order <= 4096):
-            row = measure(x, method, singular, axes)
-            results.append({"rows": len(x), "features": x.shape[1], "method": method} | row)
+            found = measure(x, method, singular, axes)
+            results.append({"rows": len(x), "features": x.shape[1], "method": method} | found)
             print(
-                f"{shape:>10} {method:11}", *(f"{name} {value:.2g} " for name, value in row.items())
+                f"{shape:>10} {method:11}",
+                *(f"{name} {value:.2g} " for name, value in found.items()),
             )
     for axis, other in (("rows", "features"), ("features", "rows")):
         sizes = [row[other] for row in results]

@@ -39,7 +39,7 @@ def load(seed: int) -> tuple[io.Dataset, io.Dataset]:
 
 
 def preprocess(x: np.ndarray, x_test: np.ndarray) -> list[Any]:
-    both = [x.astype(np.float32), x_test.astype(np.float32)]
+    both: list[Any] = [x.astype(np.float32), x_test.astype(np.float32)]
     if SCALE.value == "pixels":
         both = [rows / 255 for rows in both]
     if SCALE.value == "range":

@@ -13,7 +13,7 @@ def user_cache() -> Path:
 
 def enable() -> None:
     """Keeps every compiled program in JAX_COMPILATION_CACHE_DIR, or else in the user's cache."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         folder = user_cache() / "compiled"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

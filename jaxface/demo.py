@@ -92,7 +92,7 @@ def _basis_figures(
 
 def _mistakes_figure(train: io.Dataset, test: io.Dataset, predicted: np.ndarray) -> plots.Figure:
     pictures, captions = [], []
-    for row in np.flatnonzero(predicted != test.y):
+    for row in np.flatnonzero(predicted != test.y).tolist():
         candidates = train.x[train.y == predicted[row]]
         distances = np.square(candidates - test.x[row].astype(float)).sum(axis=(1, 2))
         pictures += [test.x[row], candidates[np.argmin(distances)]]

@@ -155,7 +155,7 @@ def floats_per_value(kernel: Kernel, features: int) -> int:
 
 
 def as_kernel(kernel: Kernel | Callable[..., Array], features: int, dtype: np.dtype) -> Kernel:
-    """Checks a kernel, or wraps a JAX function of two rows [D] or of two matrices [A, D], [B, D]."""
+    """Checks a kernel, or wraps a JAX function of two rows or of two matrices of rows."""
     if not isinstance(kernel, Kernel):
         return _wrap(kernel, features, dtype)
     if getattr(kernel, "gamma", None) is not None:

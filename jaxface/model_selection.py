@@ -114,7 +114,11 @@ def search(
     masks = np.asarray(folds) if np.ndim(folds) else stratified_folds(layout, int(folds))
     if masks.shape[1:] != (len(x),) or not ((masks == 0) @ weights > 0).all():
         raise ValueError(f"folds must be [folds, {len(x)}], each with zeros at held-out rows")
-    grid = {"components": list(components), "gamma": list(gamma), "c": list(c)}
+    grid: dict[str, list[Any]] = {
+        "components": list(components),
+        "gamma": list(gamma),
+        "c": list(c),
+    }
     fitter = _Fitter(
         classifier, _kernels(classifier, kernel, gamma), strategy, class_weight, memory_budget
     )

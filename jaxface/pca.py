@@ -129,7 +129,9 @@ def _inverse_transform(basis: Basis, z: Array) -> Array:
 def _component_count(n_components: Any, most: int) -> int:
     if isinstance(n_components, numbers.Integral) and 1 <= int(n_components) <= most:
         return int(n_components)
-    if n_components is None or (isinstance(n_components, numbers.Real) and 0 < n_components < 1):
+    if n_components is None or (
+        isinstance(n_components, numbers.Real) and 0 < float(n_components) < 1
+    ):
         return most
     raise ValueError(
         f"n_components must be a whole number from 1 to min(rows, features) = {most}, "

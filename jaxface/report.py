@@ -70,8 +70,8 @@ def _matrix(counts: np.ndarray, names: tuple[str, ...]) -> str:
     cut = f" These are the {len(shown)} people with the most errors." * (len(shown) < len(names))
     return (
         f"<p>Rows are the true people, and columns the best matches.{cut}</p><div class=scroll>"
-        f'<table class="matrix{" large" * (len(shown) > 30)}"><thead><tr><th></th>{head}</tr></thead>'
-        f"{body}</table></div>"
+        f'<table class="matrix{" large" * (len(shown) > 30)}">'
+        f"<thead><tr><th></th>{head}</tr></thead>{body}</table></div>"
     )
 
 
@@ -88,9 +88,10 @@ def _mistakes(evaluation: Evaluation) -> str:
         who = escape(labels[row]) + " (a stranger)" * bool(evaluation.truth[row] < 0)
         answer = "" if evaluation.named[row] else ", answered unknown"
         figures.append(
-            f"<figure>{pictures}<figcaption>{who} taken for <b>{escape(matches.best_match[row])}</b><br>"
-            f"<small>confidence {matches.confidence[row]:.2f}{answer}<br>{escape(data.sources[row])}"
-            "</small></figcaption></figure>"
+            f"<figure>{pictures}<figcaption>{who} "
+            f"taken for <b>{escape(matches.best_match[row])}</b><br>"
+            f"<small>confidence {matches.confidence[row]:.2f}{answer}<br>"
+            f"{escape(data.sources[row])}</small></figcaption></figure>"
         )
     cut = f" The {len(figures)} most confident are shown." * (len(figures) < len(rows))
     beside = " Each photo is beside the person it was taken for." * bool(
@@ -111,7 +112,8 @@ def render(evaluation: Evaluation) -> str:
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>jaxface evaluation</title><style>{_STYLE}</style>
 <h1>Evaluation</h1>
-<p>{summary["known_photos"]} photos of known people, and {summary["stranger_photos"]} of strangers.</p>
+<p>{summary["known_photos"]} photos of known people,
+and {summary["stranger_photos"]} of strangers.</p>
 <table>{rates}</table>
 <h2>Confusion matrix</h2>{_matrix(evaluation.confusion, evaluation.recognizer.names)}
 <h2>Mistakes</h2>{_mistakes(evaluation)}

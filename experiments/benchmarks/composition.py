@@ -16,7 +16,7 @@ from jaxface import model_selection, svm
 _WAYS = _SHOTS = 5
 
 
-def _search(who: str, grid: dict[str, list[Any]], data: Split) -> Entry:
+def _search(who: str, grid: dict[str, Any], data: Split) -> Entry:
     masks = model_selection.stratified_folds(data.y, 5)
     if who == OURS:
         fit = functools.partial(model_selection.search, data.x, data.y, folds=masks, **grid)

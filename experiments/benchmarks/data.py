@@ -68,7 +68,7 @@ class Source:
         return self.blobs(counts, 512, 1.0, tests=200)
 
     def noisy_digits(self) -> Split:
-        """Returns four of MNIST's most confusable classes, in noise that makes most rows support."""
+        """Returns four of MNIST's confusable classes, in noise that makes most rows support."""
         rng, parts = np.random.default_rng(self.seed), []
         for x, y in zip(*[iter(self.mnist())] * 2, strict=True):
             kept = np.isin(y, [3, 5, 8, 9])

@@ -32,7 +32,7 @@ pathlib.Path(sys.argv[1] + ".pickle").write_bytes(pickle.dumps(model))
 
 
 def _splits(faces: io.Dataset, photos: int, repeats: int, seed: int) -> Splits:
-    """Returns random splits with at most 1,000 test photos. The defaults were chosen on seeds 100 up."""
+    """Returns splits with at most 1,000 test photos. Seeds 100 to 119 chose the defaults."""
     splits = [faces.split(photos, 1000 * seed + repeat) for repeat in range(repeats)]
     rng = np.random.default_rng(seed)
     return [(train, test.take(rng.permutation(len(test.x))[:1000])) for train, test in splits]
@@ -58,7 +58,7 @@ def _strangers(source: Source) -> Splits:
     splits, rng = _splits(io.load_orl(), 5, 10, source.seed), np.random.default_rng(source.seed)
     return [
         (train.take(np.isin(train.y, rng.permutation(40)[:30])), test) for train, test in splits
-    ]  # type: ignore[arg-type]
+    ]
 
 
 def _open_set(splits: Splits) -> Entry:
@@ -77,7 +77,7 @@ def _open_set(splits: Splits) -> Entry:
 
 
 def _process(arguments: list[str], faces: io.Dataset) -> Entry:
-    """Times a new interpreter in a scratch folder. Its first run finds the compilation cache empty."""
+    """Times a new interpreter. Its first run finds the compilation cache empty."""
     scratch = tempfile.TemporaryDirectory()
     for name, photo in zip(faces.sources, faces.x, strict=True):
         (path := Path(scratch.name, "orl", name)).parent.mkdir(parents=True, exist_ok=True)

@@ -117,7 +117,7 @@ def _estimator(who: str, data: Split) -> Entry:
 
 def _on_device(fused: bool, kernel: str, data: Split) -> Entry:
     entry, x = _entry(OURS, kernel, 10.0, "ovo", data), jax.device_put(data.x)
-    options = {
+    options: dict[str, Any] = {
         "c": 10.0,
         "kernel": kernels.by_name(kernel),
         "schedule": svm.Schedule.default(fused=fused),

@@ -53,7 +53,16 @@ def solve_semidefinite(
 
         smallest_norm = (4 * eps) ** 2 * dot(target, precondition(target))
         zero, one = jnp.zeros_like(target), jnp.ones_like(size)
-        start = (zero, target, zero, zero, one, 0 * one, jnp.int32(0), jnp.bool_(True))
+        start: tuple[Array, ...] = (
+            zero,
+            target,
+            zero,
+            zero,
+            one,
+            0 * one,
+            jnp.int32(0),
+            jnp.bool_(True),
+        )
         return size * lax.while_loop(lambda s: s[-1] & (s[-2] < max_steps), step, start)[0]
 
     return lax.custom_linear_solve(operator, target, solve, symmetric=True)

@@ -71,7 +71,7 @@ def by_gram(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def by_svd(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Decomposes the rows themselves, which resolves far smaller variances than their squares do."""
+    """Decomposes the rows themselves, which resolves smaller variances than their squares do."""
     _, singular, vectors = jnp.linalg.svd(jnp.sqrt(weights)[:, None] * centred, full_matrices=False)
     noise = 16 * jnp.finfo(centred.dtype).eps * jnp.linalg.norm(singular)
     return _without_noise(singular[:count], noise) ** 2, vectors[:count]
@@ -97,7 +97,7 @@ def _by_svd_jvp(
 
 
 def by_subspace(centred: Array, weights: Array, count: int, key: Array) -> tuple[Array, Array]:
-    """Iterates on a random subspace (Halko, Martinsson and Tropp 2011). The result is approximate."""
+    """Approximates, by iterating on a random subspace (Halko, Martinsson and Tropp 2011)."""
     features = centred.shape[1]
     width = min(count + max(_OVERSAMPLING, count // 2), features)
 

@@ -32,18 +32,22 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, labelled: bool = True)
         parser.add_argument(
             "--label_pattern",
             metavar="REGEX",
-            help=r"finds the name in each file's name, for a flat folder: '^(.*)_\d+' for Ann_Lee_01.jpg",
+            help=r"finds the person in a file's name: '^(.*)_\d+' for Ann_Lee_01.jpg",
         )
     parser.add_argument(
         "--image_shape", type=_shape, metavar="HxW", help="reads an array file's rows as images"
     )
-    add_switch(parser, "skip_unreadable", False, "lists damaged photos and goes on without them")
+    add_switch(parser, "skip_unreadable", False, "lists damaged photos and goes on")
 
 
 def add_method_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--features", default="auto", choices=["auto", "patches", "eigenfaces", "fisherfaces", "raw"],
-        help="default: patches for images, raw for rows of features")  # fmt: skip
+    add(
+        "--features",
+        default="auto",
+        choices=["auto", "patches", "eigenfaces", "fisherfaces", "raw"],
+        help="default: patches for images, raw for rows of features",
+    )
     add("--classifier", default="svm", choices=["svm", "softmax"], help="default: svm")
     add(
         "--strategy",
@@ -51,11 +55,19 @@ def add_method_flags(parser: argparse.ArgumentParser) -> None:
         choices=["ovr", "ovo"],
         help="one-vs-rest (default) or one-vs-one",
     )
-    add("--kernel", default="auto", choices=["auto", "linear", "rbf", "poly", "sigmoid"],
-        help="default: linear for images, rbf for rows of features")  # fmt: skip
+    add(
+        "--kernel",
+        default="auto",
+        choices=["auto", "linear", "rbf", "poly", "sigmoid"],
+        help="default: linear for images, rbf for rows of features",
+    )
     add_switch(parser, "mirror", True, "treats mirror images alike (default); --nomirror does not")
-    add("--false_accept_rate", type=float, metavar="RATE",
-        help="the share of strangers' photos that may get a name (default: 0.05 for images); 1 names all")  # fmt: skip
+    add(
+        "--false_accept_rate",
+        type=float,
+        metavar="RATE",
+        help="the share of strangers given a name (default: 0.05 for images); 1 names all",
+    )
     add("--seed", type=int, default=0, help="draws the cross-validation folds")
 
 
@@ -122,8 +134,6 @@ def save(model: Any, path: str) -> None:
         named = (
             ""
             if checked.named_rate is None
-            else f"; {checked.named_rate:.1%} of known ones get the right name"
+            else f"; {checked.named_rate:.1%} of known people get the right one"
         )
-        output.say(
-            f"Strangers: about {100 * chosen.false_accept_rate:g}% of their {unit} get a name{named}"
-        )
+        output.say(f"Strangers: about {100 * chosen.false_accept_rate:g}% get a name{named}")

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     output.table([("name", "photos", "precision", "recall"), *people])
     output.say()
     output.say(
-        f"{summary['known_photos']} photos of known people, {summary['stranger_photos']} of strangers"
+        f"{summary['known_photos']} photos of known people, "
+        f"{summary['stranger_photos']} of strangers"
     )
     output.table([(text, report.percent(summary[key])) for key, text in report.RATES.items()])

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         for where, score in np.ndenumerate(search.mean_scores)
     ]
     output.table([[*varied, "accuracy"], *rows])
-    output.say("Best: " + " ".join(f"--{name}={search.best[name]:g}" for name in varied))
+    output.say("Best: " + " ".join(f"--{name}={getattr(best, name):g}" for name in varied))
     if arguments.output_dir:
         from jaxface import plots
 

@@ -156,7 +156,7 @@ def read_mat(path: PathLike) -> Dataset:
 
 
 def read_libsvm(path: PathLike, features: int | None = None) -> Dataset:
-    """Reads LIBSVM text, whose indices start at 1. `features` pads a file that omits the last ones."""
+    """Reads LIBSVM text, indexed from 1. `features` pads a file that omits the last ones."""
     try:
         from sklearn.datasets import load_svmlight_file
     except ImportError:

@@ -43,7 +43,7 @@ class Dataset:
     """Grey images or rows of features, with their labels if they have any."""
 
     x: np.ndarray  # images [N, height, width] or features [N, D]
-    y: np.ndarray | None  # [N] indices into `names`
+    y: Any  # [N] indices into `names`, or None
     names: tuple[str, ...]
     sources: Sequence[str]  # where each row came from
     skipped: tuple[str, ...] = ()  # unreadable files that were left out on request, with the cause

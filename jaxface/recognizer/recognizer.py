@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,10 +141,10 @@ def train(
 
 
 def tune(
-    data: Dataset, options: Options = _DEFAULTS, *, progress: bool = False, **grid: Sequence[Any]
+    data: Dataset, options: Options = _DEFAULTS, *, progress: bool = False, **grid: Any
 ) -> tuple[model_selection.Search, Options]:
     """Cross-validates lists of `c`, `gamma` and `components`. Also returns the best options."""
-    first = {name: values[0] for name, values in grid.items() if values}
+    first = {name: values[0] for name, values in grid.items() if values and name != "c"}
     x, options = _prepared(data, dataclasses.replace(options, **first))
     if options.features == "fisherfaces":
         raise ValueError("tune searches over patches, eigenfaces and raw features, not fisherfaces")
@@ -153,7 +152,8 @@ def tune(
     rows = _rows(
         x, features.fit_patch_filters(x) if options.features == "patches" else None, options
     )
-    defaults: dict[str, Any] = {"c": [options.c * 10.0**power for power in range(-2, 2)]}  # type: ignore[operator]
+    usual_c = options.c or 1.0
+    defaults: dict[str, Any] = {"c": [usual_c * 10.0**power for power in range(-2, 2)]}
     if options.kernel != "linear":
         scale = 1 / (rows.shape[1] * float(rows.var()) or 1)
         defaults["gamma"] = [float(f"{scale * 4.0**power:.2g}") for power in range(-2, 2)]
@@ -176,7 +176,12 @@ def tune(
         progress=progress,
         **defaults | {name: values for name, values in grid.items() if values},
     )
-    return search, dataclasses.replace(options, **search.best)
+    # Accuracy often ties, and a C far below the default is much worse at telling strangers.
+    tied = np.argwhere(np.isclose(search.mean_scores, search.mean_scores.max(), rtol=0))
+    distances = np.abs(np.log(search.grid["c"]) - np.log(usual_c))
+    where = tied[np.argmin(distances[tied[:, -1]])]
+    best = {name: values[i] for (name, values), i in zip(search.grid.items(), where, strict=True)}
+    return search, dataclasses.replace(options, **best)
 
 
 def enroll(recognizer: Recognizer, *data: Dataset, progress: bool = False) -> Recognizer:

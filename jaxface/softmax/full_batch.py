@@ -112,7 +112,7 @@ def fit(
 
     class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(weights / total)
     penalty = 1 / c.astype(x.dtype) / total
-    rows = map(in_chunks, (x - mean, codes, weights / total))
+    rows = in_chunks(x - mean), in_chunks(codes), in_chunks(weights / total)
     variances = lax.stop_gradient(jnp.sum((x - mean) ** 2 * weights[:, None], axis=0) / total)
     problem = Problem(*rows, variances, class_shares, penalty, settings.reference_class)
     first = jnp.zeros((settings.classes, x.shape[1] + 1), x.dtype)

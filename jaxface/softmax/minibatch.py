@@ -1,4 +1,4 @@
-"""Any optax optimiser on shuffled minibatches. Host rows reach the device a few batches at a time."""
+"""Any optax optimiser on shuffled minibatches. Host rows reach the device a few at a time."""
 
 import functools
 from typing import Any, NamedTuple
@@ -114,7 +114,7 @@ def fit(
     zero = jnp.zeros((), dtype)
 
     def epoch(state: Any, key: Array) -> tuple[Any, Array]:
-        order = jax.random.permutation(key, len(x))
+        order: AnyArray = jax.random.permutation(key, len(x))
         order = order if inputs.is_traced(order) else np.asarray(order)
         *state, value = _sweep(_descend, settings, penalty, (*state, zero), rows, order)
         return tuple(state), value

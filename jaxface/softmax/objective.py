@@ -105,7 +105,7 @@ class Evaluation(NamedTuple):
 
 
 def constrain(problem: Problem, parameters: Array) -> Array:
-    """Projects out what cannot change: absent classes, and the reference class or a common shift."""
+    """Projects out absent classes, and the reference class or a shift common to all."""
     present = problem.present[:, None]
     if problem.reference_class:
         return jnp.where(present.at[-1].set(False), parameters, 0)

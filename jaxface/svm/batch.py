@@ -245,7 +245,7 @@ def _differentiate(
 
     def one(pair: Array, solution: DualSolution) -> tuple[Array, Array, Array]:
         problem, dots = jax.jvp(lambda data: problem_of(data, pair, size), (data,), (data_dot,))
-        return derivative.tangents(*problem, solution, *dots, whole=whole)
+        return derivative.tangents(problem, dots, solution, whole=whole)
 
     lanes = schedule.lanes_within_budget(_floats_held(data, size, size)) if whole else 1
     results = _map_problems(jax.checkpoint(one), lanes, bucket.pairs, solution)

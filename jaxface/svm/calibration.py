@@ -5,6 +5,7 @@ fit a sigmoid of its own, and an intercept would let a probability contradict a 
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +60,7 @@ def fit_slope(lead: Array, codes: Array, weights: Array, rivals: Array) -> Array
         chances = jax.nn.softmax(-jnp.exp(log_slope) * lead, axis=1, where=rivals | own)
         return jnp.sum(weights * (target - jnp.sum(chances * lead, axis=1)))
 
-    def bisect(function: jax.tree_util.Partial, guess: Array) -> Array:
+    def bisect(function: Callable[[Array], Array], guess: Array) -> Array:
         def halve(_: Array, ends: Array) -> Array:
             middle = jnp.mean(ends)
             return ends.at[(function(middle) > 0).astype(jnp.int32)].set(middle)
@@ -67,7 +68,7 @@ def fit_slope(lead: Array, codes: Array, weights: Array, rivals: Array) -> Array
         ends = jnp.array(_LOG_SLOPE_RANGE, guess.dtype)
         return jnp.mean(lax.fori_loop(0, _BISECTIONS, halve, ends))
 
-    def divide(linear: jax.tree_util.Partial, value: Array) -> Array:
+    def divide(linear: Callable[[Array], Array], value: Array) -> Array:
         curvature = linear(jnp.ones_like(value))
         return value / jnp.where(curvature > 0, curvature, jnp.inf)
 

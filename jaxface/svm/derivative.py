@@ -19,10 +19,10 @@ from jaxface.svm.gram import Gram
 
 
 def tangents(
-    gram: Gram, box: Box, solution: DualSolution, gram_dot: Gram, box_dot: Box, *, whole: bool
+    problem: tuple[Gram, Box], problem_dot: tuple[Gram, Box], solution: DualSolution, *, whole: bool
 ) -> tuple[Array, Array, Array]:
     """Returns the tangents of beta, the bias and the objective, given those of the problem."""
-    beta = solution.beta
+    (gram, box), (gram_dot, box_dot), beta = problem, problem_dot, solution.beta
     free = dual.is_free(box, beta)
 
     def gradient_at(gram: Gram) -> Array:
@@ -52,7 +52,8 @@ def tangents(
         return dual.bias_of(box, beta, gradient), dual.objective_of(box, beta, gradient)
 
     total_dot = gradient_dot - multiply(beta_dot)
-    return beta_dot, *jax.jvp(outcomes, (beta, gradient), (beta_dot, total_dot))[1]
+    bias_dot, objective_dot = jax.jvp(outcomes, (beta, gradient), (beta_dot, total_dot))[1]
+    return beta_dot, bias_dot, objective_dot
 
 
 def as_tangent(zero: DualSolution, beta: Array, bias: Array, objective: Array) -> DualSolution:

@@ -43,7 +43,7 @@ def _job_length(data: Data, bucket: Bucket, schedule: Schedule) -> int:
 def _in_jobs(
     function: Callable[[Bucket, Any], Any], bucket: Bucket, extra: Any, length: int, report: Report
 ) -> Any:
-    """Runs `function` on slices of a bucket and of `extra`, `length` problems long, on all cores."""
+    """Runs `function` on all cores, on `length` problems of a bucket and `extra` at a time."""
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
 
     results: list[Any] = []

@@ -22,7 +22,7 @@ def solve(
     layout = mosaic_gpu.Layout.WG_STRIDED(beta.shape, vec_size=_VECTOR)
 
     def load(reference: Any) -> Array:
-        return mosaic_gpu.load(reference, layout=layout, optimized=False)
+        return mosaic_gpu.load(reference, layout=layout, optimized=False)  # type: ignore[call-arg]
 
     def body(matrix: Any, tol: Any, max_steps: Any, *references: Any) -> None:
         *vectors, beta_out, steps_out = references

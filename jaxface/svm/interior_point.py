@@ -5,7 +5,7 @@ Cholesky, or by the Woodbury identity where K = X X' has low rank.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +20,7 @@ from jaxface.svm.gram import Gram
 
 _MAX_STEPS = 100
 _TO_BOUNDARY = 0.995
-_SIDES = np.array([[1], [-1]], np.int8)  # How the slack to each bound moves with beta.
+_SIDES: Any = np.array([[1], [-1]], np.int8)  # How the slack to each bound moves with beta.
 
 Operator = Callable[[Array], Array]
 
@@ -80,7 +80,7 @@ def solve(gram: Gram, box: Box, tol: Array) -> Array:
         return jnp.sum(active * slack * price) / (2 * jnp.sum(active, dtype=slack.dtype))
 
     def snapped(point: _Point, solve_system: Callable[..., tuple[Array, Array]]) -> Array:
-        """Puts variables on the bounds that they have reached, and has the others make up for it."""
+        """Puts variables on the bounds that they have reached; the others make up for it."""
         reached = point.slack * jnp.maximum(curvature, 2 / width) < point.price
         reached &= point.slack <= point.slack[::-1]
         beta = jnp.where(reached[0], box.lower, jnp.where(reached[1], box.upper, beta_of(point)))

@@ -148,7 +148,7 @@ def chunk_rows(model: Model, memory_budget: int | None) -> int:
 
 
 def linear_weights(model: Model, memory_budget: int | None = None) -> Array:
-    """Returns the weights [P, D] of a linear model: its margins are (x - offset) @ weights' + bias."""
+    """Returns a linear model's weights [P, D]: margins are (x - offset) @ weights' + bias."""
     if not isinstance(model.kernel, kernels.Linear):
         raise ValueError("only a model with a linear kernel has weights")
     if model.weights is not None:

@@ -33,7 +33,7 @@ class Model:
     kernel: kernels.Kernel  # with gamma filled in
     offset: Array  # [D] subtracted from every row before the kernel sees it
     support: Array  # [S] index in the training rows; -1 for padding
-    support_counts: Array  # [K] stored rows in each class
+    support_counts: AnyArray  # [K] stored rows in each class
     support_vectors: Array  # [S, D] less the offset; [S, 0] for a precomputed kernel
     dual_coef: Array  # signs * alpha: [K - 1, S] as in LIBSVM, or [K, S] one-vs-rest
     bias: Array  # [P]
@@ -48,7 +48,7 @@ class Model:
 
 
 def size_groups(counts: Sequence[int] | np.ndarray) -> tuple[tuple[int, int], ...]:
-    """Groups classes by size. Groups end at ranks 1, 2, 4, ..., so small changes keep the shapes."""
+    """Groups classes by size. Groups end at ranks 1, 2, 4, ..., so shapes rarely change."""
     sizes = np.sort(counts)[::-1]
     groups: list[tuple[int, int]] = []
     rank = 0

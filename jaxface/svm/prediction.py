@@ -93,6 +93,7 @@ def _winners_and_margins(evaluator: Evaluator, x: Array) -> Array:
 
 def _probabilities(evaluator: Evaluator, x: Array) -> Array:
     model = evaluator.model
+    assert model.slope is not None
     if model.strategy == "ovr":
         scores = _scores(evaluator, x)
         logits = model.slope * scores

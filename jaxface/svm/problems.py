@@ -29,7 +29,7 @@ class Data:
 
     gram: Gram
     limit: Array  # [N] each row's bound on alpha; zero for padding
-    edges: Array  # [K + 2] where each class's rows start, then an empty class, then the end
+    edges: AnyArray  # [K + 2] where each class's rows start, then an empty class, then the end
     tol: Array
     all_rows: bool = dataclasses.field(
         metadata={"static": True}

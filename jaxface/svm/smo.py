@@ -18,7 +18,7 @@ _LEAST_CURVATURE = 1e-12  # As in LIBSVM: a flat or concave direction is followe
 class Block(NamedTuple):
     """A block of n variables, and the ways to read it that differ between XLA and a GPU kernel."""
 
-    index: Array  # [n] 0, 1, ...
+    position: Array  # [n] 0, 1, ...
     diagonal: Array  # [n]
     lower: Array  # [n]
     upper: Array  # [n]
@@ -33,8 +33,8 @@ def _near_argmax(block: Block, values: Array) -> Array:
     Positive floats order as their bits do, and the index takes the place of the lowest bits.
     """
     low_bits = (1 << (values.shape[0] - 1).bit_length()) - 1
-    bits = lax.bitcast_convert_type(values, block.index.dtype)
-    return block.largest((bits & ~low_bits) | block.index) & low_bits
+    bits = lax.bitcast_convert_type(values, block.position.dtype)
+    return block.largest((bits & ~low_bits) | block.position) & low_bits
 
 
 def step(block: Block, beta: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
@@ -52,7 +52,7 @@ def step(block: Block, beta: Array, gradient: Array, level: Array) -> tuple[Arra
     length = jnp.maximum(length, 0.0)
     raised = jnp.where(length >= headroom, block.upper, beta + length)
     lowered = jnp.where(length >= legroom, block.lower, beta - length)
-    beta = jnp.where(block.index == i, raised, jnp.where(block.index == j, lowered, beta))
+    beta = jnp.where(block.position == i, raised, jnp.where(block.position == j, lowered, beta))
     return beta, gradient - length * (row - block.row(j))
 
 
@@ -71,7 +71,10 @@ def iterate(
         beta, gradient, steps, gap, lowest = state
         level = lowest - gap
         beta, gradient = lax.fori_loop(
-            0, steps_per_check, lambda _, pair: step(block, *pair, level), (beta, gradient)
+            0,
+            steps_per_check,
+            lambda _, pair: step(block, pair[0], pair[1], level),
+            (beta, gradient),
         )
         return measured(beta, gradient, steps + steps_per_check)
 

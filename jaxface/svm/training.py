@@ -230,7 +230,7 @@ class Training:
             kernel=prepared.kernel,
             offset=prepared.offset if prepared.rows.size else prepared.offset[: len(self.x)],
             support=chunks.pad_rows(self.layout.order, self.rows, -1),
-            support_counts=counts,  # type: ignore[arg-type]
+            support_counts=counts,
             support_vectors=prepared.rows,
             dual_coef=coef,
             bias=bias,

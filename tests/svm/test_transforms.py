@@ -35,7 +35,8 @@ def test_vmap_over_rows_labels_and_c_equals_a_loop():
 def test_bad_and_hard_lanes_leave_the_others_alone():
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((2000, 36, 40)).astype(np.float32)
-    rows[1, :, 3:], rows[1, :, :3] = 0, 5 * rows[1, :, :3]
+    rows[2:] += 2 * SIGNS[:, None]
+    rows[1] *= 10 * 0.8 ** np.arange(40)
     rows[2, 5, 0], rows[3] = np.nan, 1e25 * rows[3]
     with np.errstate(all="ignore"):
         grams = rows @ rows.mT
