@@ -3,17 +3,24 @@
 A fold is the same rows with some weights at zero, so all folds run one compiled program.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxface import kernels, pca, softmax, svm
-from jaxface._core import inputs, labels
+from jaxface._core import chunks, inputs, labels, threads
 from jaxface._core.inputs import AnyArray
 from jaxface.svm.training import Training
+
+# (weights [N], c, a warm start or None) -> (model, the next warm start)
+Fit = Callable[[np.ndarray, float, Any], tuple[Any, Any]]
+
+_MOST_ROWS_SIDE_BY_SIDE = 8192
 
 
 def stratified_folds(y: Any, folds: int = 5, *, seed: int | None = 0) -> np.ndarray:
@@ -114,35 +121,45 @@ def search(
     masks = np.asarray(folds) if np.ndim(folds) else stratified_folds(layout, int(folds))
     if masks.shape[1:] != (len(x),) or not ((masks == 0) @ weights > 0).all():
         raise ValueError(f"folds must be [folds, {len(x)}], each with zeros at held-out rows")
-    grid: dict[str, list[Any]] = {
-        "components": list(components),
-        "gamma": list(gamma),
-        "c": list(c),
-    }
-    fitter = _Fitter(
-        classifier, _kernels(classifier, kernel, gamma), strategy, class_weight, memory_budget
-    )
+    grid: dict[str, Any] = {"components": list(components), "gamma": list(gamma), "c": list(c)}
     scores = np.empty((*map(len, grid.values()), len(masks)))
     if not scores.size:
         raise ValueError("c, gamma and components each need at least one value")
+    candidates = _kernels(classifier, kernel, gamma)
+    # Small folds run side by side, and split the budget. A large one uses every core itself.
+    side_by_side = chunks.on_cpu() and len(x) <= _MOST_ROWS_SIDE_BY_SIDE
+    each = chunks.in_threads if side_by_side else lambda run, items: [run(item) for item in items]
+    # Folds share their Gram matrices too, unless a PCA or a default gamma depends on the fold.
+    shared = grid["components"] == [None] and all(getattr(k, "gamma", 1) is not None for k in candidates)
+    budget = chunks.memory_budget(memory_budget) // (threads.cores() if side_by_side and not shared else 1)
+    fitter = _Fitter(layout, classifier, strategy, class_weight, budget)
     truth = layout.classes[layout.codes]
-    with tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress) as bar:
-        for fold, mask in enumerate(masks):
-            held_out, training = np.flatnonzero(mask == 0), weights * mask
-            for size, z in enumerate(_reductions(x, grid["components"], whiten, training)):
-                z_held_out = inputs.take(z, held_out)
-                for point, model in fitter.path(z, layout, training, grid["c"]):
-                    right = np.asarray(_predict(model, z_held_out)) == truth[held_out]
-                    scores[size, *point, fold] = np.average(right, weights=weights[held_out])
-                    bar.update()
+
+    def score_path(z: AnyArray, size: int, candidate: int, fit: Fit, fold: int) -> None:
+        held_out, start = np.flatnonzero(masks[fold] == 0), None
+        for index in np.argsort(grid["c"]):
+            model, start = fit(weights * masks[fold], grid["c"][index], start)
+            right = np.asarray(_predict(model, z[held_out])) == truth[held_out]
+            scores[size, candidate, index, fold] = np.average(right, weights=weights[held_out])
+            bar.update()
+
+    def score_folds(together: np.ndarray) -> None:
+        seen = weights * masks[together].max(axis=0)
+        for size, z in enumerate(_reductions(x, grid["components"], whiten, seen)):
+            for candidate, fit in enumerate(fitter.fits(z, seen, candidates, shared=True)):
+                each(functools.partial(score_path, z, size, candidate, fit), together.tolist())
+
+    bar = tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress)
+    with bar, threads.serial_lapack() if side_by_side else contextlib.nullcontext():
+        each(score_folds, np.array_split(np.arange(len(masks)), 1 if shared else len(masks)))
     where = np.unravel_index(np.argmax(scores.mean(axis=-1).round(12)), scores.shape[:-1])
     best = {name: values[i] for (name, values), i in zip(grid.items(), where, strict=True)}
     basis = None
     if best["components"] is not None:
         basis = pca.fit(x, best["components"], whiten=whiten, sample_weight=weights)
         x = inputs.as_rows(pca.transform(basis, x))
-    fitter = dataclasses.replace(fitter, kernels=[fitter.kernels[where[1]]])
-    return Search(grid, scores, best, basis, next(fitter.path(x, layout, weights, [best["c"]]))[1])
+    fit = next(fitter.fits(x, weights, [candidates[where[1]]], shared=False))
+    return Search(grid, scores, best, basis, fit(weights, best["c"], None)[0])
 
 
 def _kernels(classifier: str, kernel: Any, gammas: Sequence[float | None]) -> list[Any]:
@@ -173,36 +190,31 @@ def _reductions(
 
 @dataclasses.dataclass(frozen=True)
 class _Fitter:
+    layout: labels.ClassLayout
     classifier: str
-    kernels: list[Any]
     strategy: str
     class_weight: Any
-    memory_budget: int | None
+    memory_budget: int
 
-    def path(
-        self, x: AnyArray, layout: labels.ClassLayout, weights: np.ndarray, cs: list[float]
-    ) -> Iterator[tuple[tuple[int, int], Any]]:
-        """Yields ((kernel's index, C's index), model), with C ascending for warm starts."""
-        ascending = [
-            (int(i), inputs.as_positive(cs[i], "c", allow_infinite=True)) for i in np.argsort(cs)
-        ]
-        solver = self._softmax_path if self.classifier == "softmax" else self._svm_path
-        return solver(x, layout, weights, ascending)
-
-    def _softmax_path(self, x: AnyArray, layout: Any, weights: Any, cs: list) -> Iterator[Any]:
-        options = {"class_weight": self.class_weight, "memory_budget": self.memory_budget}
-        model = None
-        for index, c in cs:
-            model = softmax.fit(x, layout, c=c, sample_weight=weights, warm_start=model, **options)
-            yield from (((kernel, index), model) for kernel in range(len(self.kernels)))
-
-    def _svm_path(self, x: AnyArray, layout: Any, weights: Any, cs: list) -> Iterator[Any]:
+    def fits(self, x: AnyArray, seen: np.ndarray, candidates: list[Any], shared: bool) -> Iterator[Fit]:
+        """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
+        if self.classifier == "softmax":
+            yield from [functools.partial(self._fit_softmax, x)] * len(candidates)
+            return
         schedule = svm.Schedule.default(self.memory_budget)
-        training = Training.of(x, layout, weights, self.class_weight, self.strategy, 1e-3, schedule)
-        for kernel_index, kernel in enumerate(self.kernels):
-            training.use_kernel(kernel, share_products=len(cs) * len(self.kernels) > 1)
-            starts = None
-            for index, c in cs:
-                model, starts = training.solve(training.limit(c), starts)
-                svm.check(model)
-                yield (kernel_index, index), model
+        training = Training.of(x, self.layout, seen, None, self.strategy, 1e-3, schedule)
+        for kernel in candidates:
+            training.use_kernel(kernel, share_products=shared)
+            yield functools.partial(self._fit_svm, training)
+
+    def _fit_softmax(self, x: AnyArray, weights: np.ndarray, c: float, start: Any) -> tuple[Any, Any]:
+        options = {"class_weight": self.class_weight, "memory_budget": self.memory_budget}
+        model = softmax.fit(x, self.layout, c=c, sample_weight=weights, warm_start=start, **options)
+        return model, model
+
+    def _fit_svm(self, training: Training, weights: np.ndarray, c: float, start: Any) -> tuple[Any, Any]:
+        by_class = labels.weighted_layout(self.layout, len(weights), weights, self.class_weight)[2]
+        limit = inputs.as_positive(c, "c") * weights * by_class[self.layout.codes]
+        model, start = training.solve(limit, start)
+        svm.check(model)
+        return model, start

@@ -3,10 +3,18 @@
 import concurrent.futures
 import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class _Job(threading.local):
+    abandoned: threading.Event | None = None
+
+
+_job = _Job()
 
 
 def cores() -> int:
@@ -20,8 +28,45 @@ def _pool(process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(cores(), thread_name_prefix="jaxface")
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (JAX's LAPACK is SciPy's, and must be loaded to be found.)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def serial_lapack() -> Any:
+    """Returns a context in which LAPACK uses one thread. Its others would spin, and slow ours."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def stop_if_abandoned() -> None:
+    """Ends a long job early if its map has failed or been interrupted."""
+    if _job.abandoned is not None and _job.abandoned.is_set():
+        raise concurrent.futures.CancelledError
+
+
+def workers() -> int:
+    """Returns how many threads `map_in_threads` would use here: one, inside another map."""
+    return cores() if _job.abandoned is None else 1
+
+
 def map_in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """Maps over items on all cores. Calls must not nest, and Ctrl-C drops the items not begun."""
-    if len(items) == 1:
-        return [function(items[0])]
-    return list(_pool(os.getpid()).map(function, items))
+    """Maps over items on all cores. Ctrl-C drops the items that have not begun."""
+    if len(items) == 1 or workers() == 1:
+        results = []
+        for item in items:
+            stop_if_abandoned()
+            results.append(function(item))
+        return results
+    abandoned = threading.Event()
+
+    def run(item: Any) -> T:
+        _job.abandoned = abandoned
+        return function(item)
+
+    try:
+        return list(_pool(os.getpid()).map(run, items))
+    finally:
+        abandoned.set()

@@ -17,7 +17,7 @@ from jaxface.svm.dual import DualSolution
 from jaxface.svm.problems import Bucket, Data, problem_of
 from jaxface.svm.schedule import Schedule
 
-_LARGEST_IN_PLACE = 1024
+_LARGEST_IN_PLACE = 2560
 _LARGEST_FACTORISATION = 3072
 _CPU_LOCKSTEP = 16  # The finisher's lanes all wait for the slowest.
 

@@ -98,7 +98,7 @@ def make_feasible(box: Box, beta: Array) -> Array:
 
 def rounding_error(scale: Array, mass: Array) -> Array:
     """Returns the likely error [n] of a gradient summed from terms of `mass` = sum (m beta)^2."""
-    return 2 * jnp.finfo(scale.dtype).eps * (1 + scale * jnp.sqrt(mass))
+    return jnp.finfo(scale.dtype).eps * (2 + scale * jnp.sqrt(mass))
 
 
 def conclude(

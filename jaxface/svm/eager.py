@@ -36,7 +36,9 @@ def _job_length(data: Data, bucket: Bucket, schedule: Schedule) -> int:
     if not batch.is_direct(data, bucket.size, schedule):
         return 1
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
-    jobs = max(min(threads.cores(), int(count * work / _LEAST_JOB_WORK)), 1)
+    # Where there is plenty, several jobs a thread even out the differences between problems.
+    share = threads.workers() * (4 if count * work > 50 * _LEAST_JOB_WORK else 1)
+    jobs = max(min(share, int(count * work / _LEAST_JOB_WORK)), 1)
     return min(-(-count // jobs), chunks.power_of_two(int(_MOST_JOB_WORK / work)))
 
 
@@ -81,7 +83,6 @@ def _descend(
         solve = functools.partial(batch.descend, data, schedule=schedule)
         return _in_jobs(solve, bucket, start, length, report)
 
-    interrupted = threading.Event()
     storages: queue.SimpleQueue[Array] = queue.SimpleQueue()  # Fresh memory is slow to touch.
     max_steps = np.int32(batch.step_budget(data, bucket.size, schedule))
 
@@ -96,18 +97,16 @@ def _descend(
         while True:
             began = time.monotonic()
             state, solution = _resume(data, one, rows, state, max_steps, rounds, schedule)
-            if not np.asarray(state.running) or interrupted.is_set():
+            if not np.asarray(state.running):
                 break
+            threads.stop_if_abandoned()
             if time.monotonic() - began < _SECONDS_BETWEEN_PAUSES / 2:
                 rounds *= 2
         if np.asarray(solution.info.status) != Status.INVALID:
             storages.put(state.cache.rows)
         return solution
 
-    try:
-        return _in_jobs(decompose, bucket, start, 1, report)
-    finally:
-        interrupted.set()
+    return _in_jobs(decompose, bucket, start, 1, report)
 
 
 @functools.partial(jax.jit, static_argnames="schedule", donate_argnames="storage")

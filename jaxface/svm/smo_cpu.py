@@ -14,9 +14,18 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jaxface.svm import dual, smo
 from jaxface.svm import gram as grams
 
+_FIRST_JAX_TO_COMPILE_LOOPS_WHOLE = (0, 12)
+_LONGEST_FOLD = 512
+
 
 def _folded_max(values: Array) -> Array:
     """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
+    if len(values) > _LONGEST_FOLD:
+        def with_piece(i: Array, best: Array) -> Array:
+            piece = lax.dynamic_slice_in_dim(values, i * 128, 128, allow_negative_indices=False)
+            return jnp.maximum(best, piece)
+
+        values = lax.fori_loop(0, len(values) // 128, with_piece, values[-128:])
     while len(values) > 32:
         half = (len(values) + 1) // 2
         values = jnp.maximum(values[:half], values[-half:])
@@ -30,11 +39,18 @@ def _solve_one(matrices: Array, which: Array | None, problem: Any) -> tuple[Arra
     def gradient_at(beta: Array) -> Array:
         change = beta - known[0]
 
-        def subtract(i: Array, gradient: Array) -> Array:
-            weight = smo.element(change, i)
-            return lax.cond(weight != 0, lambda: gradient - weight * row(i), lambda: gradient)
+        def subtract(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            # Kahan's summation: each class's terms pile up before the other's cancel them.
+            def compensated() -> tuple[Array, Array]:
+                term = state[1] - weight * row(i)
+                total = state[0] + term
+                return total, term - (total - state[0])
 
-        return lax.fori_loop(0, len(beta), subtract, known[1])
+            weight = smo.element(change, i)
+            return lax.cond(weight != 0, compensated, lambda: state)
+
+        total, lost = lax.fori_loop(0, len(beta), subtract, (known[1], jnp.zeros_like(beta)))
+        return total + lost
 
     block = smo.Block(smo.index_like(beta), diagonal, lower, upper, row, smo.element, _folded_max)
     beta, steps = smo.iterate(block, beta, gradient_at(beta), tol, max_steps)
@@ -50,10 +66,10 @@ def _in_turn(matrices: Array, which: Array | None, problems: Any) -> tuple[Array
 def _solve_batch(matrices: Array, which: Array, problems: Any) -> tuple[Array, Array, Array]:
     """Solves problems [B] on matrices [M, N, N], given which matrix [B] each one reads."""
     arguments = (matrices, which if len(matrices) > 1 else None, problems)
-    if jax.__version_info__ >= (0, 12):
+    if jax.__version_info__ >= _FIRST_JAX_TO_COMPILE_LOOPS_WHOLE:
         return _in_turn(*arguments)
     # Dispatching an operation costs more than a step's arithmetic, so the whole loop must become
-    # one native function. Older versions of XLA do that only when asked. They abort if such a call
+    # one native function. Older versions of XLA must be asked. They abort if such a call
     # ignores an argument, so each must be needed, and the barrier keeps any from being folded away.
     result = _in_turn(*lax.optimization_barrier(arguments))
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

@@ -28,6 +28,11 @@ class State(NamedTuple):
     cache: caches.Cache
 
 
+def _mass_of(scale: Array, change: Array) -> Array:
+    """Counts each term several times over, since the running gradient is rounded at every sum."""
+    return 5 * jnp.sum((scale * change) ** 2)
+
+
 def start(gram: Gram, box: Box, beta: Array | None, storage: Array, schedule: Schedule) -> State:
     """Returns the state near `beta`, or at zero, with a cache on `storage`."""
     gradient = box.signs
@@ -37,23 +42,24 @@ def start(gram: Gram, box: Box, beta: Array | None, storage: Array, schedule: Sc
         beta = dual.make_feasible(box, beta)
         gradient -= grams.multiplier(gram, beta != 0, whole=False)(beta)
     spread = np.linspace(0, len(beta) - 1, schedule.working_set(len(beta)) // 2).astype(np.int32)
-    mass = jnp.sum((gram.scale * beta) ** 2)
+    mass = _mass_of(gram.scale, beta)
     cache = caches.empty(storage)
     return State(beta, gradient, jnp.asarray(spread), mass, jnp.int32(0), jnp.bool_(True), cache)
 
 
 def _select(box: Box, state: State, highest: Array, lowest: Array) -> Array:
     """Returns a working set: the worst violators in each direction, then the kept half."""
-    count, chosen = len(state.kept) // 2, state.kept
+    count, taken, worst = len(state.kept) // 2, state.kept, []
     directions = (
         (state.beta > box.lower, highest - state.gradient),
         (state.beta < box.upper, state.gradient - lowest),
     )
     for can_move, violation in directions:
         priority = jnp.where(can_move, violation.astype(jnp.float32), -1e30)
-        priority = priority.at[chosen].set(-jnp.inf)
-        chosen = jnp.concatenate([lax.top_k(priority, count)[1], chosen])
-    return chosen
+        worst.append(lax.top_k(priority.at[taken].set(-jnp.inf), count)[1])
+        taken = jnp.concatenate([taken, worst[-1]])
+    # Alternating the directions lets their terms cancel as they are summed into the gradient.
+    return jnp.concatenate([jnp.stack(worst, axis=1).ravel(), state.kept])
 
 
 def one_round(
@@ -76,7 +82,7 @@ def one_round(
         gram, state.cache, state.gradient, index, change, schedule
     )
     beta = state.beta.at[index].set(after)
-    mass = state.mass + jnp.sum((gram.scale[index] * change) ** 2)
+    mass = state.mass + _mass_of(gram.scale[index], change)
     steps += state.steps
     # Free variables are the likeliest to move again. Ties go to the newer, which come first.
     worth_keeping = dual.is_free(block_box, after).astype(jnp.float32)
