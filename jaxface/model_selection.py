@@ -3,7 +3,6 @@
 A fold is the same rows with some weights at zero, so all folds run one compiled program.
 """
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -128,10 +127,14 @@ def search(
     candidates = _kernels(classifier, kernel, gamma)
     # Small folds run side by side, and split the budget. A large one uses every core itself.
     side_by_side = chunks.on_cpu() and len(x) <= _MOST_ROWS_SIDE_BY_SIDE
-    each = chunks.in_threads if side_by_side else lambda run, items: [run(item) for item in items]
+    each = functools.partial(_for_each, side_by_side)
     # Folds share their Gram matrices too, unless a PCA or a default gamma depends on the fold.
-    shared = grid["components"] == [None] and all(getattr(k, "gamma", 1) is not None for k in candidates)
-    budget = chunks.memory_budget(memory_budget) // (threads.cores() if side_by_side and not shared else 1)
+    shared = grid["components"] == [None] and all(
+        getattr(k, "gamma", 1) is not None for k in candidates
+    )
+    budget = chunks.memory_budget(memory_budget) // (
+        threads.cores() if side_by_side and not shared else 1
+    )
     fitter = _Fitter(layout, classifier, strategy, class_weight, budget)
     truth = layout.classes[layout.codes]
 
@@ -150,7 +153,7 @@ def search(
                 each(functools.partial(score_path, z, size, candidate, fit), together.tolist())
 
     bar = tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress)
-    with bar, threads.serial_lapack() if side_by_side else contextlib.nullcontext():
+    with bar, threads.serial_blas(side_by_side):
         each(score_folds, np.array_split(np.arange(len(masks)), 1 if shared else len(masks)))
     where = np.unravel_index(np.argmax(scores.mean(axis=-1).round(12)), scores.shape[:-1])
     best = {name: values[i] for (name, values), i in zip(grid.items(), where, strict=True)}
@@ -160,6 +163,14 @@ def search(
         x = inputs.as_rows(pca.transform(basis, x))
     fit = next(fitter.fits(x, weights, [candidates[where[1]]], shared=False))
     return Search(grid, scores, best, basis, fit(weights, best["c"], None)[0])
+
+
+def _for_each(side_by_side: bool, function: Callable[[Any], None], items: Sequence[Any]) -> None:
+    """Runs as many items in threads as keep them all busy. The others get every core in turn."""
+    in_threads = len(items) // threads.workers() * threads.workers() if side_by_side else 0
+    chunks.in_threads(function, items[:in_threads])
+    for item in items[in_threads:]:
+        function(item)
 
 
 def _kernels(classifier: str, kernel: Any, gammas: Sequence[float | None]) -> list[Any]:
@@ -196,7 +207,9 @@ class _Fitter:
     class_weight: Any
     memory_budget: int
 
-    def fits(self, x: AnyArray, seen: np.ndarray, candidates: list[Any], shared: bool) -> Iterator[Fit]:
+    def fits(
+        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], shared: bool
+    ) -> Iterator[Fit]:
         """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
         if self.classifier == "softmax":
             yield from [functools.partial(self._fit_softmax, x)] * len(candidates)
@@ -207,12 +220,16 @@ class _Fitter:
             training.use_kernel(kernel, share_products=shared)
             yield functools.partial(self._fit_svm, training)
 
-    def _fit_softmax(self, x: AnyArray, weights: np.ndarray, c: float, start: Any) -> tuple[Any, Any]:
+    def _fit_softmax(
+        self, x: AnyArray, weights: np.ndarray, c: float, start: Any
+    ) -> tuple[Any, Any]:
         options = {"class_weight": self.class_weight, "memory_budget": self.memory_budget}
         model = softmax.fit(x, self.layout, c=c, sample_weight=weights, warm_start=start, **options)
         return model, model
 
-    def _fit_svm(self, training: Training, weights: np.ndarray, c: float, start: Any) -> tuple[Any, Any]:
+    def _fit_svm(
+        self, training: Training, weights: np.ndarray, c: float, start: Any
+    ) -> tuple[Any, Any]:
         by_class = labels.weighted_layout(self.layout, len(weights), weights, self.class_weight)[2]
         limit = inputs.as_positive(c, "c") * weights * by_class[self.layout.codes]
         model, start = training.solve(limit, start)

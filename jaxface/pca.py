@@ -15,12 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._core import chunks, inputs, moments, spectral
+from jaxface._core import chunks, inputs, moments, spectral, threads
 from jaxface._core.linalg import matmul
 
 METHODS = ("auto", "covariance", "gram", "svd", "randomized")
 # Above this order a full eigendecomposition takes far longer than finding a few components.
 _LARGEST_EXACT = 4096
+_LARGEST_SERIAL = (
+    1024  # Up to this order, LAPACK gains less from threads than their spinning costs.
+)
 
 
 @jax.tree_util.register_dataclass
@@ -70,11 +73,15 @@ def fit(
     count = _component_count(n_components, min(x.shape))
     method = _choose(method, x, count)
     eager = not (inputs.is_traced(x, weights) or inputs.under_jit())
-    if method == "covariance":
-        basis = _from_covariance(*moments.scatter(x, weights), weights, count, whiten)
-    else:
-        basis = _from_rows(x, weights, key, count, method, whiten)
-    if eager and not np.isfinite(np.asarray(basis.total_variance)):
+    order = x.shape[1] if method == "covariance" else min(x.shape)
+    with threads.serial_blas(eager and chunks.on_cpu() and order <= _LARGEST_SERIAL):
+        if method == "covariance":
+            mean, scatter = moments.scatter(x, weights)
+            basis = _from_covariance(mean, scatter, weights, count, whiten)
+        else:
+            basis = _from_rows(x, weights, key, count, method, whiten)
+        failed = eager and not np.isfinite(np.asarray(basis.total_variance))
+    if failed:
         inputs.require_finite(x)
         raise ValueError(f"the variance of x overflows {inputs.working_dtype(x)}")
     if not (n_components is None or isinstance(n_components, numbers.Integral)):

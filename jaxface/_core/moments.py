@@ -1,6 +1,5 @@
 """Weighted means and scatter matrices of rows, always taken about the centre."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -9,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core import chunks, inputs
+from jaxface._core import chunks, inputs, threads
 from jaxface._core.inputs import AnyArray
 from jaxface._core.linalg import matmul
-from jaxface._core.threads import cores
 
 _BLOCK = 192
 
@@ -26,11 +24,6 @@ def weighted_mean(x: Array, weights: Array) -> Array:
 
 def symmetric_product(x: Array, weights: Array, centre: Array) -> Array:
     """Returns (x - centre)' diag(weights) (x - centre), computing only its upper blocks."""
-    return _mirrored(_sums(x, weights, centre)[1])
-
-
-def _sums(x: Array, weights: Array, centre: Array) -> tuple[Array, list[list[Array]]]:
-    """Returns the weighted sum of x - centre, and the upper blocks of its scatter."""
     features = x.shape[1]
     count = min(max(round(features / _BLOCK), 1), 6)
     edges = [features * block // count // 16 * 16 for block in range(count)] + [features]
@@ -38,11 +31,7 @@ def _sums(x: Array, weights: Array, centre: Array) -> tuple[Array, list[list[Arr
     strips = lax.optimization_barrier(
         [(x[:, start:stop] - centre[start:stop]).T for start, stop in itertools.pairwise(edges)]
     )
-    linear = jnp.concatenate([matmul(strip, weights) for strip in strips])
-    return linear, [[matmul(a * weights, b.T) for b in strips[i:]] for i, a in enumerate(strips)]
-
-
-def _mirrored(upper: list[list[Array]]) -> Array:
+    upper = [[matmul(a * weights, b.T) for b in strips[i:]] for i, a in enumerate(strips)]
     return jnp.block([[upper[j][i - j].T for j in range(i)] + row for i, row in enumerate(upper)])
 
 
@@ -53,38 +42,36 @@ def _scatter(x: Array, weights: Array) -> tuple[Array, Array]:
     return mean, symmetric_product(x, weights, mean)
 
 
-@functools.partial(jax.jit, donate_argnames="sums")
-def _add_sums(sums: Any, x: Array, weights: Array, centre: Array) -> Any:
-    more = _sums(x, weights.astype(x.dtype), centre)
-    return more if sums is None else jax.tree.map(jnp.add, sums, more)
-
-
-@jax.jit
-def _recentred(shares: list[Any], centre: Array, total: Array) -> tuple[Array, Array]:
-    linear, upper = jax.tree.map(lambda *parts: sum(parts), *shares)
-    shift = linear / total.astype(centre.dtype)
-    return centre + shift, _mirrored(upper) - jnp.outer(shift, linear)
-
-
-def scatter(x: AnyArray, weights: AnyArray) -> tuple[Array, Array]:
-    """Returns the mean [D] and the scatter matrix [D, D]. Host rows are never copied whole."""
-    rows, features = x.shape
-    piece = max(chunks.power_of_two(2**18 // features), 512)
-    on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray)
-    if not on_host or rows <= 8 * piece or inputs.under_jit():
-        return _scatter(x, weights)
+def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[np.ndarray, ...]:
+    """Spares a copy of all the rows to JAX, and uses NumPy's symmetric product, which XLA lacks."""
+    dtype, running = inputs.working_dtype(x), np.cumsum(weights, dtype=float)
     # A sample's mean is near enough to the true one that correcting for it cancels no digits.
-    running = np.cumsum(weights, dtype=float)
     sample = np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)
-    with np.errstate(all="ignore"):
-        centre = x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
-    threads = min(cores(), rows // piece)
 
-    def share(thread: int) -> Any:
-        sums = None
-        for start in range(thread * piece, rows, threads * piece):
-            part = (chunks.pad_rows(leaf[start : start + piece], piece) for leaf in (x, weights))
-            sums = jax.block_until_ready(_add_sums(sums, *part, centre))
-        return sums
+    @np.errstate(all="ignore")
+    def sums(starts: np.ndarray) -> tuple[Any, Any]:
+        linear, square, buffer = 0, 0, np.empty((piece, x.shape[1]), dtype)
+        for start in starts:
+            roots = np.sqrt(weights[start : start + piece], dtype=dtype)
+            rows = np.subtract(x[start : start + piece], centre, out=buffer[: len(roots)])
+            if (roots != 1).any():
+                rows *= roots[:, None]
+            linear += roots @ rows
+            square += rows.T @ rows
+        return linear, square
 
-    return _recentred(chunks.in_threads(share, range(threads)), centre, running[-1])
+    with np.errstate(all="ignore"), threads.serial_blas():
+        centre = x[sample].mean(axis=0, dtype=float).astype(dtype)
+        shares = np.array_split(np.arange(0, len(x), piece), threads.workers())
+        linear, square = map(sum, zip(*threads.map_in_threads(sums, shares), strict=True))
+        shift = (linear / running[-1]).astype(dtype)
+        return centre + shift, square - np.outer(shift, linear)
+
+
+def scatter(x: AnyArray, weights: AnyArray) -> tuple[AnyArray, ...]:
+    """Returns the mean [D] and the scatter matrix [D, D] of rows [N, D]."""
+    piece = max(2**20 // x.shape[1], 2048)
+    on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray) and chunks.on_cpu()
+    if on_host and len(x) > 4 * piece:
+        return _scatter_in_pieces(x, weights, piece)
+    return _scatter(x, weights)

@@ -1,6 +1,7 @@
 """The host's cores. XLA and Pillow release the interpreter lock, so threads can use them all."""
 
 import concurrent.futures
+import contextlib
 import functools
 import os
 import threading
@@ -36,9 +37,33 @@ def _thread_pools() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def serial_lapack() -> Any:
-    """Returns a context in which LAPACK uses one thread. Its others would spin, and slow ours."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+class _SerialBlas:
+    """A context in which BLAS uses one thread. Its others spin after each call, and slow ours.
+
+    The limit is the whole process's, so it is set by the first to enter and lifted by the last.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._stack = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._stack.close()
+
+
+_SERIAL_BLAS = _SerialBlas()
+
+
+def serial_blas(wanted: bool = True) -> contextlib.AbstractContextManager[None]:
+    return _SERIAL_BLAS if wanted else contextlib.nullcontext()
 
 
 def stop_if_abandoned() -> None:

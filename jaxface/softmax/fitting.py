@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxface import status
-from jaxface._core import chunks, inputs, labels
+from jaxface._core import chunks, inputs, labels, threads
 from jaxface.softmax import full_batch, minibatch, precondition
 from jaxface.softmax.model import Classifier
 
@@ -75,7 +75,8 @@ def fit(
         if isinstance(x, np.ndarray):
             rows = tuple(chunks.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
         settings = _settings(rows[0], classes, reference_class, max_steps, memory_budget)
-        fitted = full_batch.fit(*rows, c, tol, start, settings)
+        with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64):
+            fitted = jax.block_until_ready(full_batch.fit(*rows, c, tol, start, settings))
     else:
         plan = minibatch.Settings(
             classes, reference_class, optimizer, min(batch_size, len(x)), epochs

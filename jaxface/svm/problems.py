@@ -113,8 +113,8 @@ def _bucket_levels(histogram: np.ndarray) -> list[tuple[int, int]]:
     levels = []
     while histogram.any():
         largest = int(np.flatnonzero(histogram)[-1])
-        size = chunks.round_up(largest, 8 if largest > 16 else 2)
-        smallest = min(2 * size // 3 + 1, largest)
+        size = chunks.round_up(largest, 8 if largest > 16 else 2, 64)
+        smallest = min(3 * size // 4 + 1, largest)
         levels.append((size, int(histogram[smallest:].sum())))
         histogram = histogram[:smallest]
     allowance = _PADDING_FLOOR + _PADDING_SHARE * sum(work_of(s) * count for s, count in levels)

@@ -21,6 +21,7 @@ _LONGEST_FOLD = 512
 def _folded_max(values: Array) -> Array:
     """Returns max(values). XLA's CPU back end does not vectorise reductions longer than 32."""
     if len(values) > _LONGEST_FOLD:
+
         def with_piece(i: Array, best: Array) -> Array:
             piece = lax.dynamic_slice_in_dim(values, i * 128, 128, allow_negative_indices=False)
             return jnp.maximum(best, piece)
