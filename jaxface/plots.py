@@ -92,7 +92,7 @@ def search(result: Any) -> Figure:
     rows = [
         ", ".join(
             [f"{size} components"] * (size is not None)
-            + [f"gamma {gamma or 0:g}"] * (gamma is not None)
+            + [f"gamma {gamma or 0:.3g}"] * (gamma is not None)
         )
         for size in grid["components"]
         for gamma in grid["gamma"]

@@ -30,7 +30,7 @@ th { font-weight: 500 } tr > :first-child { text-align: left }
   border: 1px solid #eef1f4; white-space: nowrap }
 .matrix th { position: sticky; left: 0; top: 0; background: white }
 .matrix thead th { vertical-align: bottom; z-index: 1 }
-.matrix thead span { writing-mode: vertical-rl; transform: rotate(180deg); padding: .3em 0 }
+.matrix thead span { writing-mode: vertical-rl; padding: .3em 0 }
 .large { font-size: 9px } .large th, .large td { min-width: 1.1em; height: 1.3em }
 .mistakes { display: flex; flex-wrap: wrap; gap: 1rem }
 figure { margin: 0; width: 200px; font-size: 13px; overflow-wrap: anywhere }

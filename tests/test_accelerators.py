@@ -12,6 +12,7 @@ import pytest
 
 from jaxface import features, kernels, pca, softmax, svm
 from jaxface._core import chunks
+from jaxface.svm import dual, fused, gram, smo
 from tests.helpers import blobs, run_python
 
 
@@ -74,6 +75,21 @@ def test_fused_kernel_lowers_under_jit_vmap_and_grad():
 
     traced = jax.jit(jax.vmap(jax.grad(objective))).trace(np.ones(2, np.float32))
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="it needs Mosaic GPU's interpreter")
+def test_fused_kernel_takes_the_steps_that_xla_does():
+    from jax.experimental.pallas import mosaic_gpu
+
+    x, y, _ = blobs([256, 256])
+    matrix = gram.from_matrix(kernels.RBF(0.2)(x, x))
+    box = dual.make_box(jax.numpy.float32(2 * y - 1), np.full(512, 30, np.float32))
+    zero, tol = 0 * box.signs, jax.numpy.float32(1e-3)
+    expected, _, steps = smo.solve(matrix, box, (zero, box.signs), zero, tol, 32)
+    with mosaic_gpu.force_gpu_interpret_mode():
+        beta, fused_steps = fused.solve(matrix.matrix, box, zero, box.signs, tol, 32)
+    assert fused_steps == steps == 32
+    np.testing.assert_allclose(beta, expected, atol=1e-3)
 
 
 def test_four_devices_give_the_one_device_answer(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from experiments.benchmarks.case import OURS, Case, Entry
-from experiments.benchmarks.data import Source, Split
+from experiments.benchmarks.data import Source, Split, pixels
 from jaxface import pca, softmax
 
 _SOFTMAX_PEERS = ("sklearn lbfgs", "sklearn newton-cg", "sklearnex lbfgs")
@@ -61,6 +61,11 @@ def _device_case(title: str, entry: Any, target: str) -> Case:
     )
 
 
+def _lfw_pixels(source: Source) -> Split:
+    faces = source.lfw()
+    return pixels(faces, faces)
+
+
 def _embeddings(source: Source) -> Split:
     return source.blobs([20] * 1000, 512, 0.5, unit=True)
 
@@ -68,6 +73,7 @@ def _embeddings(source: Source) -> Split:
 CASES = {
     "pca_orl": _case("PCA, ORL, 200 x 10,304", _pca, Source.orl, "3 / 5", _PCA_PEERS),
     "pca_mnist": _case("PCA, MNIST", _pca, Source.mnist, "1 / 2", _PCA_PEERS[::3]),
+    "pca_large": _case("PCA, 3,595 x 4,096 (LFWcrop)", _pca, _lfw_pixels, "", _PCA_PEERS[:2]),
     "softmax_mnist": _case("Softmax, MNIST", _softmax, Source.mnist, "4 / 10", _SOFTMAX_PEERS),
     "softmax_1000": _case(
         "Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, "2 / 4", _SOFTMAX_PEERS

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -115,6 +116,23 @@ def _estimator(who: str, data: Split) -> Entry:
     return Entry(lambda: estimators.SVC(C=10.0).fit(data.x, data.y).model_, entry.judge)
 
 
+def _spread(who: str, kernel: str, data: Split) -> Entry:
+    """Compares the default, threads on one CPU device, with a mesh that has a device a core."""
+    entry = _entry(OURS, kernel, 10.0, "ovo", data)
+    if who == OURS:
+        return Entry(entry.fit, entry.judge)
+    jax.config.update("jax_num_cpu_devices", os.cpu_count())
+    mesh = jax.sharding.Mesh(jax.devices(), ("cores",))
+    return Entry(functools.partial(entry.fit, mesh=mesh), entry.judge)
+
+
+def _spread_case(title: str, load: Any, kernel: str) -> Case:
+    entries = {
+        who: functools.partial(_spread, who, kernel) for who in (OURS, "svm.fit with a mesh")
+    }
+    return Case(f"SVM, threads against a mesh of cores, {title}", load, entries)
+
+
 def _on_device(fused: bool, kernel: str, data: Split) -> Entry:
     entry, x = _entry(OURS, kernel, 10.0, "ovo", data), jax.device_put(data.x)
     options: dict[str, Any] = {
@@ -176,6 +194,8 @@ CASES = {
         {who: functools.partial(_estimator, who) for who in (OURS, "svm.fit")},
         "0.91",
     ),
+    "mesh_small": _spread_case("300 x 20", lambda s: s.blobs([20] * 300, 128, 0.5), "linear"),
+    "mesh_large": _spread_case("MNIST, 50 components", _mnist_50, "rbf"),
     "device_mnist_50": _device_case("MNIST, 50 components", _mnist_50, "65 / 30 ms"),
     "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist, "400 / 120 ms"),
     "device_100": _device_case(

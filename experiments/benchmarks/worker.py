@@ -17,8 +17,8 @@ from experiments.benchmarks.case import OURS
 from experiments.benchmarks.data import Source
 
 CASES = svms.CASES | linear_models.CASES | composition.CASES | recognition.CASES
-_SECONDS_OF_REPEATS = 2.5
-_TOO_SLOW_TO_REPEAT = 10.0
+_SECONDS_OF_REPEATS = 2.0
+_TOO_SLOW_TO_REPEAT = 5.0
 
 
 def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, float]]:

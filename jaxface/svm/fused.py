@@ -8,9 +8,8 @@ from jax import Array
 
 from jaxface.svm import dual, smo
 
-# A warpgroup has 128 threads, and each holds four neighbouring variables at a time.
+# Each of a warpgroup's 128 threads holds this many variables at a time, so blocks come in 512s.
 _VECTOR = 4
-SIZE_MULTIPLE = 128 * _VECTOR
 
 
 def solve(
