@@ -177,7 +177,10 @@ def _wrap(function: Callable[..., Array], features: int, dtype: np.dtype) -> Ker
         takes_matrices = True
     example = row[None] if takes_matrices else row
     # Traced values in a closure must become leaves, or the derivative rule would not see them.
-    converted, captured = jax.closure_convert(function, example, example)
+    try:
+        converted, captured = jax.closure_convert(function, example, example)
+    except jax.errors.TracerArrayConversionError:
+        raise ValueError("a kernel function must use jax.numpy, not NumPy") from None
     wrapped = jax.tree_util.Partial(converted if captured else function)
     return _Function(wrapped, tuple(captured), takes_matrices)
 

@@ -212,7 +212,7 @@ def _basis(
     """Turns eigenvalues of the scatter matrix into variances, and fixes the components' signs."""
     # Weights count rows. If they sum to one or less they are shares, and nothing is corrected.
     rows = jnp.sum(weights.astype(mean.dtype))
-    freedom = jnp.where(rows > 1 + 1e-4, rows - 1, rows)
+    freedom = jnp.maximum(rows - 1, jnp.minimum(rows, 1))
     # Of entries that tie but for rounding the first decides, so that every method agrees.
     size = jnp.abs(components)
     largest = jnp.argmax(size >= (1 - 1e-4) * jnp.max(size, axis=1, keepdims=True), axis=1)

@@ -55,6 +55,8 @@ def check_rows(mesh):
 def experiment(run):
     check_svm(run.mesh)
     check_rows(run.mesh)
+    if jax.process_count() == 1:  # jax.make_mesh gives explicit axes.
+        check_rows(jax.make_mesh((2, 2), ("a", "b")))
     return {"devices": run.mesh.size}
 
 

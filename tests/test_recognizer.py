@@ -101,3 +101,35 @@ def test_rows_of_features_go_straight_to_the_classifier():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_one_person_under_two_names_is_named(model, faces):
+    def as_bob(part):
+        return io.Dataset.of(part.x[:5], ["Bob"] * 5, part.sources[:5])
+
+    with pytest.raises(ValueError, match="same photo is given for"):
+        recognizer.enroll(model, as_bob(faces[0]))
+    with pytest.warns(UserWarning, match="'Bob' and 's1' look like one person"):
+        recognizer.enroll(model, as_bob(faces[1]))
+
+
+def test_arrays_of_images_in_other_forms(model, faces):
+    photos, expected = faces[1].x[:5], recognizer.predict(model, faces[1].x[:5]).label
+    overshot = photos / 255
+    overshot[0, 0, :2] = 1.09, -0.05
+    colour = np.stack([photos] * 3, axis=-1)
+    for form in (
+        overshot,
+        photos.astype(np.uint16) * 16,
+        colour,
+        [photos[0].repeat(2, 0).repeat(2, 1), *colour[1:]],
+    ):
+        assert recognizer.predict(model, form).label == expected
+    with pytest.raises(ValueError, match="one colour image"):
+        recognizer.predict(model, colour[0])
+
+
+def test_repeated_rows_do_not_vouch_for_themselves():
+    x, y, _ = blobs([6, 6, 6], spread=0)
+    twice = io.Dataset.of(np.vstack([x, x]), np.tile(y, 2), ["row"] * 36)
+    assert recognizer.train(twice).validation.accuracy < 0.6

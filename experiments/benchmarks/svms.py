@@ -123,7 +123,9 @@ def _spread(who: str, kernel: str, data: Split) -> Entry:
         return Entry(entry.fit, entry.judge)
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
     mesh = jax.sharding.Mesh(jax.devices(), ("cores",))
-    return Entry(functools.partial(entry.fit, mesh=mesh), entry.judge)
+    return Entry(
+        functools.partial(_fitter(OURS, kernel, 10.0), data.x, data.y, mesh=mesh), entry.judge
+    )
 
 
 def _spread_case(title: str, load: Any, kernel: str) -> Case:

@@ -44,12 +44,29 @@ def as_floats(values: Any, name: str) -> AnyArray:
                 values = values.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    else:
+        values = _with_automatic_sharding(values)
     if values.dtype.kind in "cSUMm":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
     if values.dtype in (np.float32, np.float64):
         return values
     is_wide_integer = values.dtype.kind in "iu" and values.dtype.itemsize == 8
     return values.astype(np.float64 if is_wide_integer else np.float32)
+
+
+def automatic(mesh: Any) -> Any:
+    """Returns a mesh whose sharding the compiler works out. `jax.make_mesh`'s is explicit."""
+    return mesh.update(axis_types=(jax.sharding.AxisType.Auto,) * len(mesh.axis_names))
+
+
+def _with_automatic_sharding(values: jax.Array) -> jax.Array:
+    typed = jax.typeof(values).sharding
+    if not typed.mesh.explicit_axes:
+        return values
+    if is_traced(values):
+        return jax.reshard(values, jax.NamedSharding(automatic(typed.mesh), jax.P()))
+    sharding: Any = values.sharding
+    return jax.device_put(values, sharding.update(mesh=automatic(sharding.mesh)))
 
 
 def _is_on_host(values: jax.Array) -> bool:
@@ -67,7 +84,19 @@ def as_rows(x: Any, *, features: int | None = None, name: str = "x") -> AnyArray
         raise ValueError(f"{name} has no {'rows' if len(x) == 0 else 'features'}")
     if features is not None and x.shape[1] != features:
         raise ValueError(f"{name} has {x.shape[1]} features, but the model takes {features}")
+    if features is None and x.dtype != working_dtype(x):
+        _require_spread_to_survive(x[:: -(-len(x) // 64)], name)
     return x
+
+
+def _require_spread_to_survive(sample: np.ndarray, name: str) -> None:
+    with np.errstate(all="ignore"):
+        rounding = sample - sample.astype(np.float32)
+        if np.inf > np.ptp(rounding, axis=0).max() > 0.01 * np.ptp(sample, axis=0).max():
+            raise ValueError(
+                f"{name} varies too little beside its size to survive rounding to float32; "
+                "subtract its mean first, or set jax_enable_x64"
+            )
 
 
 def working_dtype(x: AnyArray) -> np.dtype:

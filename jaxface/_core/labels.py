@@ -80,8 +80,8 @@ def weighted_layout(
         if class_weight != "balanced":
             raise ValueError(f"the only named class_weight is 'balanced', not {class_weight!r}")
         class_weight = _balanced(_class_totals(layout, sample_weight))
-    elif isinstance(class_weight, Mapping):
-        class_weight = _by_label(layout, class_weight)
+    elif hasattr(class_weight, "items"):  # A mapping, or a pandas Series.
+        class_weight = _by_label(layout, dict(class_weight.items()))
     class_weight = inputs.as_weights(class_weight, len(layout.counts), "class_weight")
     on_host = all(isinstance(a, np.ndarray) for a in (layout.codes, sample_weight, class_weight))
     if on_host and np.count_nonzero(_class_totals(layout, sample_weight) * class_weight) < 2:

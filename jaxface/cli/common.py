@@ -20,10 +20,20 @@ def _shape(text: str) -> tuple[int, int]:
 def add_switch(parser: argparse.ArgumentParser, name: str, default: bool, text: str) -> None:
     """Adds a flag that can be written as absl's are: --name, --noname or --name=false."""
     parser.add_argument(
-        f"--{name}", f"--{name}=true", action="store_true", default=default, help=text
+        f"--{name}",
+        f"--{name}=true",
+        f"--{name}=True",
+        action="store_true",
+        default=default,
+        help=text,
     )
     parser.add_argument(
-        f"--no{name}", f"--{name}=false", dest=name, action="store_false", help=argparse.SUPPRESS
+        f"--no{name}",
+        f"--{name}=false",
+        f"--{name}=False",
+        dest=name,
+        action="store_false",
+        help=argparse.SUPPRESS,
     )
 
 

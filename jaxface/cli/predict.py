@@ -41,6 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
     show(
         [
             _COLUMNS,
-            *((source, label or unknown, best, f"{p:.3f}") for source, label, best, p in rows),
+            *(
+                (source, unknown if label is None else label, best, f"{p:.3f}")
+                for source, label, best, p in rows
+            ),
         ]
     )

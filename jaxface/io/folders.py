@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import tqdm
-from PIL import UnidentifiedImageError
 
 from jaxface._core import threads
 from jaxface.io import images
@@ -20,18 +19,7 @@ from jaxface.io.images import Shape
 LONGEST_SIDE = 256  # of photos read with no shape given
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 _DOCUMENTS = {"readme", "license", "licence", "copying", "notes"}
-_PHOTO_SUFFIXES = {
-    ".heic",
-    ".heif",
-    ".webp",
-    ".avif",
-    ".jfif",
-    ".dng",
-    ".cr2",
-    ".cr3",
-    ".nef",
-    ".arw",
-}
+_OTHER_SUFFIXES = re.compile(r"\.(aae|bak|db|info|ini|ipynb|log|mat|md|np[yz]|pkl|toml|xmp|ya?ml)")
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -55,14 +43,12 @@ def files_under(folder: Path) -> list[Path]:
     return found
 
 
-def _is_other_file(path: Path, error: Exception) -> bool:
-    """Returns whether a file that is no readable image was never meant to be one."""
-    kind = mimetypes.guess_type(path.name)[0]
-    if path.suffix.lower() in _PHOTO_SUFFIXES or (kind or "").startswith("image/"):
-        return False
-    if kind is not None or path.stem.casefold() in _DOCUMENTS or path.suffix == ".md":
-        return True
-    return isinstance(error, UnidentifiedImageError) and path.stat().st_size > 0
+def _is_other_file(path: Path) -> bool:
+    """Returns whether a file that is no readable image was, by its name, never meant to be one."""
+    kind, suffix = mimetypes.guess_type(path.name)[0], path.suffix.lower()
+    if kind is not None:
+        return not kind.startswith("image/")
+    return bool(_OTHER_SUFFIXES.fullmatch(suffix)) or path.stem.casefold() in _DOCUMENTS
 
 
 def _typical_shape(shapes: Sequence[Shape]) -> Shape:
@@ -87,7 +73,7 @@ def _read_all(
             try:
                 return function(path)
             except images.DECODING_ERRORS as error:
-                if not _is_other_file(path, error):
+                if not _is_other_file(path):
                     faults[path] = images.cause(error)
                 return None
 

@@ -13,6 +13,7 @@ from jaxface.io.dataset import PathLike
 Shape = tuple[int, int]  # height, width
 
 MAX_PIXELS = 120_000_000
+_WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
 # Pillow's decoders report damage with any of these.
 DECODING_ERRORS = (
@@ -109,16 +110,19 @@ def read_image(path: PathLike, shape: Shape | None = None) -> np.ndarray:
 def as_images(x: np.ndarray, shape: Shape) -> np.ndarray:
     """Returns images [N, H, W] or [N, H, W, 3 or 4] as uint8 grey [N, *shape].
 
-    Levels that are not uint8 are taken to span 0..1, 0..255 or 0..65535, whichever fits first.
+    Levels that are not uint8 are taken to span 0..1, 0..255, or as many bits as they need. The
+    overshoot that resampling leaves is clipped.
     """
+    if x.ndim == 3 and x.shape[2] <= 4:
+        raise ValueError(f"{list(x.shape)} looks like one colour image; give it a leading axis")
     if x.dtype != np.uint8:
         lowest, highest = (float(x.min()), float(x.max())) if x.size else (0, 0)
-        if not 0 <= lowest <= highest <= 65535:
+        top = next((top for top in _WHITE_LEVELS if highest <= 1.5 * top), None)
+        if top is None or not lowest >= -top / 4:
             raise ValueError(
-                f"grey levels must be in 0..1, 0..255 or 0..65535, not {lowest}..{highest}"
+                f"grey levels must be in 0..1, 0..255 or 0..65535, not {lowest:g}..{highest:g}"
             )
-        top = next(top for top in (1, 255, 65535) if highest <= top * 1.001)
-        x = np.rint(np.minimum(x * np.float32(255 / top), 255)).astype(np.uint8)
+        x = np.rint(np.clip(x * np.float32(255 / top), 0, 255)).astype(np.uint8)
     if x.shape[1:] == shape:
         return x
     fitted = [_fitted(_grey(Image.fromarray(image)), shape) for image in x]

@@ -68,10 +68,12 @@ def _conformed(x: Any, like: tuple[int, ...]) -> np.ndarray:
 
 
 def _joined(recognizer: Recognizer, x: Any) -> np.ndarray:
-    """Returns an array, a data set or several data sets in the form of the gallery."""
-    are_datasets = isinstance(x, list | tuple) and x and isinstance(x[0], Dataset)
-    parts = [part.x if isinstance(part, Dataset) else part for part in (x if are_datasets else [x])]
-    return np.concatenate([_conformed(part, recognizer.gallery.shape[1:]) for part in parts])
+    """Returns an array, a data set, or a list of data sets or images, in the gallery's form."""
+    like = recognizer.gallery.shape[1:]
+    if not isinstance(x, list | tuple) or not x:
+        return _conformed(x.x if isinstance(x, Dataset) else x, like)
+    parts = (part.x if isinstance(part, Dataset) else np.asarray(part)[None] for part in x)
+    return np.concatenate([_conformed(part, like) for part in parts])
 
 
 def _rows(x: np.ndarray, filters: features.PatchFilters | None, options: Options) -> np.ndarray:
@@ -88,11 +90,13 @@ def _gallery(x: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray, tuple[
     y, names = dataset.encode_names(labels)
     if len(names) < 2:
         raise ValueError(f"a recogniser needs at least two people, not {list(names)}")
-    keys = [
-        (code, hashlib.sha1(row.tobytes()).digest())
-        for code, row in zip(y.tolist(), x, strict=True)
-    ]
+    digests = [hashlib.sha1(row.tobytes()).digest() for row in x]
+    keys = list(zip(y.tolist(), digests, strict=True))
     kept = {key: i for i, key in enumerate(keys)}.values() if x.ndim == 3 else range(len(x))
+    owners: dict[bytes, int] = {}
+    for code, digest in keys if x.ndim == 3 else ():
+        if (owner := owners.setdefault(digest, code)) != code:
+            raise ValueError(f"the same photo is given for {names[owner]!r} and {names[code]!r}")
     order = sorted(kept, key=keys.__getitem__)
     return x[order], y[order], names
 
@@ -109,7 +113,13 @@ def _fit(x: np.ndarray, labels: Any, options: Options, filters: Any, progress: b
     fit = pipeline.fitter(rows, y, options)
     fitted = fit(np.ones(len(y), np.float32)).for_prediction()
     return Recognizer(
-        options, names, x, y, filters, fitted, validation.validate(fit, rows, y, options, progress)
+        options,
+        names,
+        x,
+        y,
+        filters,
+        fitted,
+        validation.validate(fit, rows, y, names, options, progress),
     )
 
 
@@ -159,11 +169,7 @@ def tune(
         defaults["gamma"] = [float(f"{scale * 4.0**power:.2g}") for power in range(-2, 2)]
     if options.features == "eigenfaces":
         defaults["components"] = sorted({min(size, *rows.shape) for size in (20, 40, 80, 160)})
-    spare = np.bincount(y)[y] > 1
-    folds = model_selection.stratified_folds(
-        y, min(validation.PHOTO_FOLDS, len(y)), seed=options.seed
-    )
-    masks = np.array([mask for mask in np.where(spare, folds, 1) if not mask.all()])
+    masks = validation.photo_folds(rows, y, options.seed)
     if not len(masks):
         raise ValueError("tuning needs someone with at least two photos")
     search = model_selection.search(
@@ -186,6 +192,8 @@ def tune(
 
 def enroll(recognizer: Recognizer, *data: Dataset, progress: bool = False) -> Recognizer:
     """Adds photos of new or known people: the result of a fresh fit on the same patch filters."""
+    if not any(len(part.x) for part in data):
+        raise ValueError("there is nothing to enrol")
     x = np.concatenate([recognizer.gallery, _joined(recognizer, data)])
     labels = np.concatenate([recognizer.gallery_names, *(part.labels for part in data)])
     return _fit(x, labels, recognizer.options, recognizer.filters, progress)
@@ -204,7 +212,7 @@ def forget(recognizer: Recognizer, *names: str, progress: bool = False) -> Recog
 
 
 def predict(recognizer: Recognizer, x: Any, *, progress: bool = False) -> Matches:
-    """Names images [N, height, width] of any size, rows of features [N, D], or data sets."""
+    """Names images (an array, or a list of any sizes), rows of features [N, D], or data sets."""
     x = _joined(recognizer, x)
     results = [(np.zeros(0, int), np.zeros(0))]
     with tqdm.tqdm(

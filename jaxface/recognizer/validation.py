@@ -1,7 +1,9 @@
 """What held-out photos and held-out people say about a recogniser."""
 
+import collections
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +13,7 @@ from jaxface import model_selection
 from jaxface.recognizer.options import Options
 from jaxface.recognizer.pipeline import Pipeline
 
-PHOTO_FOLDS = 5
+_PHOTO_FOLDS = 5
 _PEOPLE_FOLDS = 10
 _FEWEST_PEOPLE = 5
 
@@ -63,34 +65,62 @@ def _caveat(people: int, photos: int, rate: float) -> str | None:
     )
 
 
+def photo_folds(rows: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """Returns training weights [folds, N] for rows in which any repeats are neighbours.
+
+    Repeats share a fold, and nobody's only photo is held out.
+    """
+    is_new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1) | (y[1:] != y[:-1]))
+    count = min(_PHOTO_FOLDS, int(is_new.sum()))
+    folds = model_selection.grouped_folds(y, np.cumsum(is_new), count, seed=seed)
+    masks = np.where(np.bincount(y, is_new)[y] > 1, folds, 1)
+    return masks[~masks.all(axis=1)]
+
+
+def _warn_of_twins(
+    names: tuple[str, ...], counts: np.ndarray, true: np.ndarray, best: np.ndarray
+) -> None:
+    """Names the people who pass for each other, given strangers who scored as known people do."""
+    pairs = collections.Counter(zip(true.tolist(), best.tolist(), strict=True))
+    mostly = {(a, b) for (a, b), photos in pairs.items() if 2 * photos > counts[a]}
+    for a, b in sorted((a, b) for a, b in mostly if a < b and (b, a) in mostly):
+        warnings.warn(
+            f"{names[a]!r} and {names[b]!r} look like one person, which makes 'unknown' more "
+            "likely for everybody; if they are, put their photos under one name",
+            stacklevel=4,
+        )
+
+
 def validate(
     fit: Callable[[np.ndarray], Pipeline],
     rows: np.ndarray,
     y: np.ndarray,
+    names: tuple[str, ...],
     options: Options,
     progress: bool,
 ) -> Validation:
     """Holds out photos in turn for the accuracy, and people in turn to stand in for strangers."""
     rate, counts = options.false_accept_rate or 1.0, np.bincount(y)
     caveat = _caveat(len(counts), len(y), rate) if rate < 1 else None
-    folds = model_selection.stratified_folds(y, min(PHOTO_FOLDS, len(y)), seed=options.seed)
-    masks = list(np.where(counts[y] > 1, folds, 1))  # A person's only photo cannot be held out.
+    masks = list(photo_folds(rows, y, options.seed))
     if rate < 1 and caveat is None:
         groups = min(_PEOPLE_FOLDS, len(counts))
         masks.extend(model_selection.grouped_folds(y, y, groups, seed=options.seed))
-    outcomes = [np.zeros((3, 0))]
+    outcomes = [np.zeros((4, 0))]
     for mask in tqdm.tqdm(masks, desc="Validating", unit="fit", delay=1, disable=not progress):
-        if (held_out := mask == 0).any():
-            best, scores = fit(mask).match(rows[held_out])
-            is_stranger = np.bincount(y, mask)[y[held_out]] == 0
-            outcomes.append(np.stack([scores, best == y[held_out], is_stranger]))
-    scores, is_right, is_stranger = np.hstack(outcomes)
-    is_right, is_stranger = is_right > 0, is_stranger > 0
+        best, scores = fit(mask).match(rows[held_out := mask == 0])
+        outcomes.append(np.stack([scores, y[held_out], best, np.bincount(y, mask)[y[held_out]]]))
+    scores, true, best, photos_seen = np.hstack(outcomes)
+    is_right, is_stranger = best == true, photos_seen == 0
     threshold = None
     if is_stranger.any():
         # The conformal rank: a new stranger's photo scores above it with a chance of `rate`.
         strangers = np.sort(scores[is_stranger])
         threshold = float(strangers[math.ceil((len(strangers) + 1) * (1 - rate)) - 1])
+    # Eigenfaces and Fisherfaces confuse different people too often to tell.
+    if is_stranger.any() and is_right.any() and options.features in ("patches", "raw"):
+        passes = is_stranger & (scores > np.quantile(scores[is_right], 0.1))
+        _warn_of_twins(names, counts, true[passes].astype(int), best[passes].astype(int))
     named = is_right if threshold is None else is_right & (scores > threshold)
     accuracy, named_rate = (
         float(hits[~is_stranger].mean()) if not is_stranger.all() else None

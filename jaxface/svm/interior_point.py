@@ -71,7 +71,8 @@ def solve(gram: Gram, box: Box, tol: Array) -> Array:
     width = jnp.where(active, box.upper - box.lower, 1)
     multiply, solver_for = _operators(gram, active)
     curvature = gram.scale**2
-    ridge = 16 * jnp.finfo(width.dtype).eps * curvature  # Keeps the factorisation defined.
+    # The ridge keeps the factorisation defined, and rounding error from steering flat directions.
+    ridge = float(jnp.finfo(width.dtype).eps) ** 0.8 * curvature
 
     def beta_of(point: _Point) -> Array:
         return active * jnp.where(box.signs > 0, point.slack[0], -point.slack[1])

@@ -19,6 +19,7 @@ from jaxface.svm.model import Model, class_of_rows
 
 MOST_DENSE_PAIRS = 66
 _SUPPORT_TILE = 512
+_DEAL = 32
 
 
 class _Group(NamedTuple):
@@ -26,12 +27,18 @@ class _Group(NamedTuple):
     alpha: Array  # [classes, K, n] against each class; zero for padding
 
 
+class _Dense(NamedTuple):
+    rows: Array  # [S'] into the stored rows, with the classes mixed and then padding
+    coef: Array  # [P, S']
+    length: Array  # of the rows before the padding
+
+
 class Evaluator(NamedTuple):
     """A model's coefficients, arranged once for all the chunks of one call."""
 
     model: Model
     order: Array  # [K] the order of the classes in `groups` and `duels`
-    dense: Array | None  # [P, S]
+    dense: _Dense | None
     groups: tuple[_Group, ...]
     duel_bias: Array | None  # [K, K]
 
@@ -55,20 +62,31 @@ def _antisymmetric(values: Array, order: Array) -> Array:
     return sign * values.at[number].get(mode="clip", wrap_negative_indices=False)
 
 
+def _mixed(coef: Array, count: Array) -> _Dense:
+    """Deals the rows out evenly, so that the classes' terms cancel before rounding can matter."""
+    position = jnp.arange(-(-coef.shape[1] // _DEAL) * _DEAL, dtype=jnp.int32)
+    rounds = -(-count // _DEAL)
+    rows = position % _DEAL * rounds + position // _DEAL
+    real = (rows < count) & (position < rounds * _DEAL)
+    rows = jnp.where(real, rows, 0)
+    return _Dense(rows, real * coef[:, rows], rounds * _DEAL)
+
+
 @jax.jit
-def _arrange(model: Model) -> tuple[Array, Array | None, tuple[_Group, ...], Array | None]:
+def _arrange(model: Model) -> tuple[Array, _Dense | None, tuple[_Group, ...], Array | None]:
     counts, coef = model.support_counts, model.dual_coef
     classes = len(counts)
     order = jnp.arange(classes, dtype=jnp.int32)
     if model.weights is not None:
         return order, None, (), None
     if model.strategy == "ovr":
-        return order, coef, (), None
+        return order, _mixed(coef, jnp.sum(counts)), (), None
     if not model.groups:
         first, second = _pairs(classes)
         row_class = class_of_rows(jnp.cumsum(counts), coef.shape[1])
         dense = jnp.where(row_class == first[:, None], coef[second - 1], 0)
-        return order, jnp.where(row_class == second[:, None], coef[first], dense), (), None
+        dense = jnp.where(row_class == second[:, None], coef[first], dense)
+        return order, _mixed(dense, jnp.sum(counts)), (), None
     if len(model.groups) > 1:
         order = jnp.argsort(-counts).astype(jnp.int32)
     starts, groups, taken = jnp.cumsum(counts) - counts, [], 0
@@ -89,6 +107,9 @@ def _kernel_values(model: Model, support: Array, vectors: Array, x: Array) -> Ar
 
 def _grouped_sums(groups: tuple[_Group, ...], values: Array) -> Array:
     """Returns [K, K, M]: sum_i beta_i values_i for each duel, from values [S, M]."""
+    if groups[0].rows.shape[1] > _DEAL:
+        # Beta sums to zero, so a common level drops out. Left in, it would cost long sums digits.
+        values -= jnp.mean(values[groups[0].rows[0, :_DEAL]], axis=0)
     sums = jnp.concatenate([matmul(group.alpha, values[group.rows]) for group in groups])
     return sums - sums.swapaxes(0, 1)
 
@@ -107,21 +128,20 @@ def margins(evaluator: Evaluator, x: Array) -> Array:
     if dense is None:
         return _by_pair(evaluator, duels(evaluator, x))
 
+    tile = _SUPPORT_TILE if len(dense.rows) > 4 * _SUPPORT_TILE else _SUPPORT_TILE // 4
+
     def part(start: Array | int, size: int) -> Array:
-        support, vectors = (
-            lax.dynamic_slice_in_dim(rows, start, size)
-            for rows in (model.support, model.support_vectors)
-        )
-        coef = lax.dynamic_slice_in_dim(dense, start, size, axis=1)
-        return matmul(coef, _kernel_values(model, support, vectors, x))
+        rows = lax.dynamic_slice_in_dim(dense.rows, start, size)
+        values = _kernel_values(model, model.support[rows], model.support_vectors[rows], x)
+        return matmul(lax.dynamic_slice_in_dim(dense.coef, start, size, axis=1), values)
 
     def add_tile(total: Array, start: Array) -> tuple[Array, None]:
-        is_padding = model.support[start] < 0
-        return lax.cond(is_padding, lambda: total, lambda: total + part(start, _SUPPORT_TILE)), None
+        is_padding = start >= dense.length
+        return lax.cond(is_padding, lambda: total, lambda: total + part(start, tile)), None
 
-    tiled = len(model.support) // _SUPPORT_TILE * _SUPPORT_TILE if chunks.on_cpu() else 0
-    total = part(tiled, len(model.support) - tiled) + model.bias[:, None]
-    return lax.scan(add_tile, total, jnp.arange(0, tiled, _SUPPORT_TILE))[0] if tiled else total
+    tiled = len(dense.rows) // tile * tile if chunks.on_cpu() else 0
+    total = part(tiled, len(dense.rows) - tiled) + model.bias[:, None]
+    return lax.scan(add_tile, total, jnp.arange(0, tiled, tile))[0] if tiled else total
 
 
 def duels(evaluator: Evaluator, x: Array) -> Array:
@@ -160,7 +180,7 @@ def linear_weights(model: Model, memory_budget: int | None = None) -> Array:
 def _linear_weights(evaluator: Evaluator, chunk: int) -> Array:
     vectors = evaluator.model.support_vectors
     if evaluator.dense is not None:
-        return matmul(evaluator.dense, vectors)
+        return matmul(evaluator.dense.coef, vectors[evaluator.dense.rows])
 
     def some_features(columns: Array) -> Array:
         return _by_pair(evaluator, _grouped_sums(evaluator.groups, columns.T)).T

@@ -92,6 +92,7 @@ class Training:
         x, tol = inputs.as_rows(x), inputs.as_positive(tol, "tol")
         inputs.require_finite(x)
         layout, weights, by_class = weighted_layout(y, len(x), sample_weight, class_weight)
+        mesh = mesh and inputs.automatic(mesh)
         factor = inputs.take(by_class, layout.codes)
         return cls(
             x, layout, weights * (factor > 0), weights * factor, strategy, tol, schedule, mesh

@@ -126,7 +126,7 @@ def test_damaged_photos_are_all_named_or_skipped(people):
         "s1/cut.jpg": whole[:-40],
         "s2/empty.png": b"",
         "s2/subject.sad": b"",
-        "s10/x.heic": b"no",
+        "s10/x.happy": b"GIF8",
     }
     for name, content in damaged.items():
         (people / name).write_bytes(content)

@@ -140,6 +140,7 @@ def test_labels_and_containers(labels, container):
         ({"x": [[0.0], [np.nan]]}, "NaN"),
         ({"x": [[0.0], [1e300]]}, "too large"),
         ({"x": [0.0, 1.0]}, "shape"),
+        ({"x": [[1e9], [1e9 + 1]]}, "subtract its mean"),
         ({"x": [["a"], ["b"]]}, "real numbers"),
         ({"x": np.zeros((0, 1)), "y": []}, "no rows"),
         ({"y": [1, 1]}, "two classes"),
