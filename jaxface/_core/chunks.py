@@ -20,6 +20,7 @@ HOST_BUDGET = 2**30
 # A CPU works fastest on chunks that stay in its cache, however much memory there is.
 CACHE_BYTES = 2**22
 _LEAST_PIECE = 64
+_ROWS_WORTH_A_THREAD = 1024
 
 
 def on_cpu() -> bool:
@@ -108,6 +109,7 @@ def map_rows(
     if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
         return _map_rows(function, parameters, x, len(x) if inputs.is_sharded(x) else chunk)
     size = min(chunk, max(power_of_two(len(x)), 4))
+    size = min(size, max(power_of_two(len(x)) // cores(), _ROWS_WORTH_A_THREAD))
     if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
         size = max(size, min(_LEAST_PIECE, power_of_two(len(x)) // cores()))
 

@@ -42,6 +42,8 @@ def read(
     if not Path(path).exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
     start = b"" if Path(path).is_dir() else arrays.first_bytes(path)
+    if labelled and Path(path).is_file() and not start:
+        raise ValueError(f"{path} is empty")
     is_matlab = start.startswith((b"MATLAB", b"\x89HDF")) or Path(path).suffix == ".mat"
     if start.startswith((b"PK", b"\x93NUMPY")) or Path(path).suffix in (".npz", ".npy"):
         data = arrays.read_npz(path)

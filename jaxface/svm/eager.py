@@ -1,6 +1,7 @@
 """Solves buckets from the host, which can use every core, report progress and change precision."""
 
 import functools
+import math
 import queue
 import threading
 import time
@@ -94,19 +95,30 @@ def _descend(
             storage = jnp.zeros(shape, data.limit.dtype)
         rows, state = _begin(data, one, start, storage, schedule)
         rounds = max(10**10 // (bucket.size * 256 * (data.gram.floats_per_row() + 16)), 1)
+        reported = 0.0
         while True:
             began = time.monotonic()
             state, solution = _resume(data, one, rows, state, max_steps, rounds, schedule)
             if not np.asarray(state.running):
                 break
             threads.stop_if_abandoned()
+            done = max(reported, _share_done(solution, data) * problems.work_of(bucket.size))
+            report(done - reported)
+            reported = done
             if time.monotonic() - began < _SECONDS_BETWEEN_PAUSES / 2:
                 rounds *= 2
+        report(problems.work_of(bucket.size) - reported)
         if np.asarray(solution.info.status) != Status.INVALID:
             storages.put(state.cache.rows)
         return solution
 
-    return _in_jobs(decompose, bucket, start, 1, report)
+    return _in_jobs(decompose, bucket, start, 1, ignore)
+
+
+def _share_done(solution: DualSolution, data: Data) -> float:
+    """Guesses a running problem's progress from its gap, which falls geometrically from 2."""
+    gap, tol = max(np.asarray(solution.info.kkt_gap).item(), 1e-30), min(float(data.tol), 1.0)
+    return min(math.log(2 / gap) / math.log(2 / tol), 1.0)
 
 
 @functools.partial(jax.jit, static_argnames="schedule", donate_argnames="storage")

@@ -18,7 +18,6 @@ from jaxface.svm import problems
 from jaxface.svm.model import Model, class_of_rows
 
 MOST_DENSE_PAIRS = 66
-_SUPPORT_TILE = 512
 _DEAL = 32
 
 
@@ -120,6 +119,11 @@ def _by_pair(evaluator: Evaluator, duels: Array) -> Array:
     return duels[rank[first], rank[second]]
 
 
+def _support_tile(model: Model) -> int:
+    """Returns how many stored rows a CPU takes at once. The last tile is partly padding."""
+    return 512 if len(model.support) > 2048 else 128
+
+
 def margins(evaluator: Evaluator, x: Array) -> Array:
     """Returns each problem's margin [P, M] for rows [M, D]."""
     model, dense = evaluator.model, evaluator.dense
@@ -128,7 +132,7 @@ def margins(evaluator: Evaluator, x: Array) -> Array:
     if dense is None:
         return _by_pair(evaluator, duels(evaluator, x))
 
-    tile = _SUPPORT_TILE if len(dense.rows) > 4 * _SUPPORT_TILE else _SUPPORT_TILE // 4
+    tile = _support_tile(model)
 
     def part(start: Array | int, size: int) -> Array:
         rows = lax.dynamic_slice_in_dim(dense.rows, start, size)
@@ -160,7 +164,7 @@ def chunk_rows(model: Model, memory_budget: int | None) -> int:
     if model.weights is not None:
         stored = 0
     elif not model.groups and chunks.on_cpu():
-        stored = min(stored, _SUPPORT_TILE)
+        stored = min(stored, _support_tile(model))
     kernel_floats = 2 * stored * kernels.floats_per_value(model.kernel, features)
     floats = duel_floats + kernel_floats + len(model.offset)
     at_least = 256 if duel_floats < 2**15 else 32  # Narrower products are slow.
