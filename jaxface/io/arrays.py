@@ -146,7 +146,7 @@ def read_mat(path: PathLike) -> Dataset:
         try:
             if first_bytes(path).startswith((b"MATLAB 7.3", b"\x89HDF")):
                 raise ValueError("it is v7.3 (HDF5); save it again with save(file, '-v7')")
-            x, labels = _rows_and_labels(scipy.io.loadmat(path, appendmat=False))
+            x, labels = _rows_and_labels(scipy.io.loadmat(path, appendmat=False, spmatrix=False))
         except scipy.io.matlab.MatReadError as error:
             raise ValueError(error) from None
         _require_within_limit(x.shape)
