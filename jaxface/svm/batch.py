@@ -19,7 +19,7 @@ from jaxface.svm.schedule import Schedule
 
 _LARGEST_IN_PLACE = 2560
 _LARGEST_FACTORISATION = 3072
-_CPU_LOCKSTEP = 16  # The finisher's lanes all wait for the slowest.
+_TINY_BATCH = 16
 
 
 def _reads_in_place(data: Data, schedule: Schedule) -> bool:
@@ -147,14 +147,21 @@ def _decompose_in_lockstep(
 def finish(data: Data, bucket: Bucket, needed: Array, schedule: Schedule) -> Array:
     """Returns the interior-point method's beta [B, size] for the problems that need it."""
     size = bucket.size
+    lanes = schedule.lanes(_floats_held(data, size, 2 * interior_point.rank_of(data.gram, size)))
 
-    def solve(pair: Array, needed: Array) -> Array:
-        tol = jnp.where(needed, data.tol, jnp.inf)
-        return interior_point.solve(*problem_of(data, pair, size), tol)
+    def solve_all(data: Data, pairs: Array, needed: Array) -> Array:
+        def solve(pair: Array, needed: Array) -> Array:
+            tol = jnp.where(needed, data.tol, jnp.inf)
+            return interior_point.solve(*problem_of(data, pair, size), tol)
 
-    held = _floats_held(data, size, 2 * interior_point.rank_of(data.gram, size))
-    lanes = min(schedule.lanes(held), _CPU_LOCKSTEP if schedule.on_cpu else len(needed))
-    return _map_problems(solve, lanes, bucket.pairs, needed)
+        return _map_problems(solve, lanes, pairs, needed)
+
+    if not schedule.on_cpu:
+        return solve_all(data, bucket.pairs, needed)
+    # jaxlib spreads a large batch of LAPACK calls over XLA's threads and waits for them, so two
+    # such batches at once deadlock on two cores. Batches stay tiny, even under a caller's vmap.
+    lanes = min(lanes, _TINY_BATCH) if size <= _TINY_BATCH else 1
+    return jax.custom_batching.sequential_vmap(solve_all)(data, bucket.pairs, needed)
 
 
 def _better_of(first: DualSolution, second: DualSolution) -> DualSolution:
