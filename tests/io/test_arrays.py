@@ -63,7 +63,7 @@ def test_libsvm(tmp_path, start, newline):
     [
         (idx_bytes(IMAGES)[:-1], "truncated"),
         (idx_bytes(IMAGES) + b"\0", "too long"),
-        (gzip.compress(idx_bytes(IMAGES))[:-9], "ended before"),
+        (gzip.compress(idx_bytes(IMAGES), mtime=0)[:-9], "ended before"),
         (idx_bytes(IMAGES), "no labels"),
         (b"\0\0\x08\x02" + struct.pack(">2I", 10**6, 10**6), "limit"),
         (b"MATLAB 7.3 MAT-file".ljust(600), "-v7"),
