@@ -21,9 +21,6 @@ from jaxface._core.linalg import matmul
 METHODS = ("auto", "covariance", "gram", "svd", "randomized")
 # Above this order a full eigendecomposition takes far longer than finding a few components.
 _LARGEST_EXACT = 4096
-_LARGEST_SERIAL = (
-    1024  # Up to this order, LAPACK gains less from threads than their spinning costs.
-)
 
 
 @jax.tree_util.register_dataclass
@@ -74,7 +71,7 @@ def fit(
     method = _choose(method, x, count)
     eager = not (inputs.is_traced(x, weights) or inputs.under_jit())
     order = x.shape[1] if method == "covariance" else min(x.shape)
-    with threads.serial_blas(eager and chunks.on_cpu() and order <= _LARGEST_SERIAL):
+    with threads.serial_blas(eager and chunks.on_cpu() and order <= threads.LARGEST_SERIAL):
         if method == "covariance":
             mean, scatter = moments.scatter(x, weights)
             basis = _from_covariance(mean, scatter, weights, count, whiten)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 HOST_BUDGET = 2**30
 # A CPU works fastest on chunks that stay in its cache, however much memory there is.
 CACHE_BYTES = 2**22
+_ALIGNMENT = 64
 _LEAST_PIECE = 64
 _ROWS_WORTH_A_THREAD = 1024
 
@@ -70,6 +72,16 @@ def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int 
     if on_cpu():
         rows = min(rows // cores(), max(CACHE_BYTES // bytes_per_row, at_least))
     return 1 << max(rows.bit_length() - 1, 0)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns a host array so aligned that XLA's CPU back end takes it with no copy.
+
+    NumPy asks for huge pages, so its large arrays are also far quicker to touch than XLA's.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:

@@ -22,6 +22,40 @@ def weighted_mean(x: Array, weights: Array) -> Array:
     return rough + matmul(shares, x - rough)
 
 
+def _rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns a sample's mean, so near the true one that correcting for it cancels no digits."""
+    running = np.cumsum(weights, dtype=float)
+    sample = np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)
+    return x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
+
+
+def centred(x: AnyArray, weights: AnyArray, rows: int) -> tuple[AnyArray, AnyArray]:
+    """Returns x [N, D] less a constant near its mean, padded to `rows`, and that constant [D]."""
+    if not _on_host(x, weights):
+        return _centred(x, weights, rows)
+    result = chunks.empty((rows, x.shape[1]), inputs.working_dtype(x))
+    result[len(x) :] = 0
+
+    @np.errstate(all="ignore")
+    def subtract(start: int) -> None:
+        np.subtract(x[start : start + piece], mean, out=result[: len(x)][start : start + piece])
+
+    with np.errstate(all="ignore"):
+        mean, piece = _rough_mean(x, weights), max(2**21 // x.shape[1], 1)
+    threads.map_in_threads(subtract, range(0, len(x), piece))
+    return result, mean
+
+
+@jax.jit(static_argnames="rows")
+def _centred(x: Array, weights: Array, rows: int) -> tuple[Array, Array]:
+    mean = lax.stop_gradient(matmul((weights / jnp.sum(weights)).astype(x.dtype), x))
+    return chunks.pad_rows(x - mean, rows), mean
+
+
+def _on_host(*arrays: AnyArray) -> bool:
+    return chunks.on_cpu() and all(isinstance(array, np.ndarray) for array in arrays)
+
+
 def symmetric_product(x: Array, weights: Array, centre: Array) -> Array:
     """Returns (x - centre)' diag(weights) (x - centre), computing only its upper blocks."""
     features = x.shape[1]
@@ -44,9 +78,7 @@ def _scatter(x: Array, weights: Array) -> tuple[Array, Array]:
 
 def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[np.ndarray, ...]:
     """Spares a copy of all the rows to JAX, and uses NumPy's symmetric product, which XLA lacks."""
-    dtype, running = inputs.working_dtype(x), np.cumsum(weights, dtype=float)
-    # A sample's mean is near enough to the true one that correcting for it cancels no digits.
-    sample = np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)
+    dtype = inputs.working_dtype(x)
 
     @np.errstate(all="ignore")
     def sums(starts: np.ndarray) -> tuple[Any, Any]:
@@ -61,17 +93,16 @@ def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[
         return linear, square
 
     with np.errstate(all="ignore"), threads.serial_blas():
-        centre = x[sample].mean(axis=0, dtype=float).astype(dtype)
+        centre = _rough_mean(x, weights)
         shares = np.array_split(np.arange(0, len(x), piece), threads.workers())
         linear, square = map(sum, zip(*threads.map_in_threads(sums, shares), strict=True))
-        shift = (linear / running[-1]).astype(dtype)
+        shift = (linear / weights.sum(dtype=float)).astype(dtype)
         return centre + shift, square - np.outer(shift, linear)
 
 
 def scatter(x: AnyArray, weights: AnyArray) -> tuple[AnyArray, ...]:
     """Returns the mean [D] and the scatter matrix [D, D] of rows [N, D]."""
     piece = max(2**20 // x.shape[1], 2048)
-    on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray) and chunks.on_cpu()
-    if on_host and len(x) > 4 * piece:
+    if _on_host(x, weights) and len(x) > 4 * piece:
         return _scatter_in_pieces(x, weights, piece)
     return _scatter(x, weights)

@@ -10,6 +10,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# Up to this order, LAPACK gains less from threads than their spinning costs.
+LARGEST_SERIAL = 1024
+
 
 class _Job(threading.local):
     abandoned: threading.Event | None = None

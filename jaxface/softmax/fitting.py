@@ -1,19 +1,25 @@
 """The public softmax fit."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxface import status
-from jaxface._core import chunks, inputs, labels, threads
-from jaxface.softmax import full_batch, minibatch, precondition
-from jaxface.softmax.model import Classifier
+from jaxface._core import chunks, inputs, labels, moments, threads
+from jaxface._core.inputs import AnyArray
+from jaxface.softmax import full_batch, lbfgs, minibatch, precondition
+from jaxface.softmax.model import Classifier, Info
 
 if TYPE_CHECKING:
     import optax
 
 _DEFAULT_TOL = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-9}
+_TIGHTEST_TOL_IN_FLOAT32 = 1e-6
+_Fitted = tuple[jax.Array, jax.Array, Info]  # weights, bias, info
 
 
 def fit(
@@ -34,6 +40,8 @@ def fit(
     memory_budget: int | None = None,
 ) -> Classifier:
     """Minimises c * sum(cross-entropy) + |W|^2 / 2. It composes with jit, vmap and grad.
+
+    Called eagerly, it finishes in float64 a problem that is too ill-conditioned for float32.
 
     Args:
         x: Rows [N, D], which need no scaling and may be sharded by row.
@@ -72,11 +80,14 @@ def fit(
     tol = inputs.as_positive(_DEFAULT_TOL[inputs.working_dtype(x)] if tol is None else tol, "tol")
     rows = (x, layout.codes, sample_weight * inputs.take(class_weight, layout.codes))
     if optimizer is None:
-        if isinstance(x, np.ndarray):
-            rows = tuple(chunks.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
-        settings = _settings(rows[0], classes, reference_class, max_steps, memory_budget)
-        with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64):
-            fitted = jax.block_until_ready(full_batch.fit(*rows, c, tol, start, settings))
+        solve = functools.partial(_solve, classes, reference_class, max_steps, memory_budget)
+        fitted = solve(*rows, c, tol, start)
+        if (
+            not inputs.is_traced(fitted)
+            and not inputs.is_sharded(x)
+            and _is_doubtful(fitted[2], tol)
+        ):
+            fitted = _finish_in_float64(solve, (*rows, c), tol, fitted)
     else:
         plan = minibatch.Settings(
             classes, reference_class, optimizer, min(batch_size, len(x)), epochs
@@ -94,14 +105,53 @@ def fit(
     return classifier
 
 
-def _settings(
-    x: Any, classes: int, reference_class: bool, max_steps: int, memory_budget: int | None
-) -> full_batch.Settings:
-    rows, features = x.shape
+def _solve(
+    classes: int,
+    reference_class: bool,
+    max_steps: int,
+    memory_budget: int | None,
+    x: AnyArray,
+    codes: AnyArray,
+    weights: AnyArray,
+    *arguments: Any,
+) -> _Fitted:
+    """Pads and centres the rows for `full_batch.fit`, which takes the other arguments."""
+    rows = chunks.round_up(len(x), 8, 4096) if isinstance(x, np.ndarray) else len(x)
     sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
-    chunk = chunks.rows_per_chunk(16 * classes, memory_budget, at_least=1024)
-    if sharded or 16 * rows * classes <= min(chunks.memory_budget(memory_budget), 2**26):
-        chunk = rows
-    size = precondition.size_for(rows, features, classes, may_sample=not sharded)
-    in_span = features > rows and not sharded
-    return full_batch.Settings(classes, reference_class, max_steps, chunk, size, in_span)
+    pieces = 1
+    if not sharded and 16 * rows * classes > min(chunks.memory_budget(memory_budget), 2**26):
+        pieces = -(-rows // chunks.rows_per_chunk(16 * classes, memory_budget, at_least=1024))
+    size = precondition.size_for(rows, x.shape[1], classes, may_sample=not sharded)
+    in_span = x.shape[1] > rows and not sharded
+    settings = full_batch.Settings(classes, reference_class, max_steps, pieces, size, in_span)
+    rows = -(-rows // pieces) * pieces
+    padded = (chunks.pad_rows(leaf, rows) for leaf in (codes, weights))
+    factors_large = in_span and rows > threads.LARGEST_SERIAL
+    with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64 and not factors_large):
+        fitted = full_batch.fit(*moments.centred(x, weights, rows), *padded, *arguments, settings)
+        return jax.block_until_ready(fitted)
+
+
+def _is_doubtful(info: Info, tol: AnyArray) -> bool:
+    """Returns whether float32 stalled short of a tolerance that it usually meets, or crawled."""
+    if info.objective.dtype != np.float32 or tol < _TIGHTEST_TOL_IN_FLOAT32:
+        return False
+    ending, steps = jax.device_get((info.status, info.steps))
+    crawled = ending == status.Status.CONVERGED and steps > lbfgs.SLOW_DESCENT
+    return bool(crawled or ending == status.Status.PRECISION_LIMIT)
+
+
+def _finish_in_float64(
+    solve: Callable[..., _Fitted], problem: tuple[AnyArray, ...], tol: AnyArray, first: _Fitted
+) -> _Fitted:
+    (x, *others), tol, (*start, before) = jax.device_get((problem, tol, first))
+    with chunks.float64_on_host():
+        fitted = solve(x.astype(np.float64), *others, tol / lbfgs.MOST_CAUTION, tuple(start))
+        weights, bias, info = jax.device_get(fitted)
+    info = dataclasses.replace(
+        info,
+        status=np.where(info.gradient_norm <= tol, np.int8(status.Status.CONVERGED), info.status),
+        steps=before.steps + info.steps,
+        loss_history=np.append(before.loss_history[: before.steps], info.loss_history),
+    )
+    return inputs.cast_floats((weights, bias, info), np.dtype(np.float32))

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core import chunks
 from jaxface._core.linalg import matmul, solve_semidefinite
 from jaxface.softmax import lbfgs, objective, precondition
 from jaxface.softmax.model import Info, Parameters
@@ -21,7 +20,7 @@ class Settings(NamedTuple):
     classes: int
     reference_class: bool
     max_steps: int
-    chunk: int  # rows evaluated at once
+    chunks: int  # of rows, which are evaluated in turn
     preconditioner: precondition.Size
     in_span: bool  # whether to work in the span of the rows, for D > N
 
@@ -39,12 +38,15 @@ def _map_weights(parameters: Array, matrix: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _minimise(settings: Settings, problem: Problem, start: Array, tol: Array) -> tuple[Array, Info]:
+def _minimise(
+    settings: Settings, problem: Problem, start: Array | None, tol: Array
+) -> tuple[Array, Info]:
     limits = (tol, settings.max_steps, settings.preconditioner)
     if not settings.in_span:
         return lbfgs.solve(problem, start, *limits)
     reduced, basis = _in_span(problem)
-    parameters, info = lbfgs.solve(reduced, _map_weights(start, basis.T), *limits)
+    start = None if start is None else _map_weights(start, basis.T)
+    parameters, info = lbfgs.solve(reduced, start, *limits)
     return _map_weights(parameters, basis), info
 
 
@@ -87,13 +89,15 @@ def _inverse_curvature(settings: Settings, problem: Problem, parameters: Array) 
             return outside * vector + _map_weights(inside(within) - outside * within, basis)
 
         return everywhere
-    coordinates = precondition.at(problem, parameters, settings.preconditioner)
+    here = objective.evaluate(problem, parameters)
+    coordinates = precondition.at(problem, parameters, here, settings.preconditioner)
     return lambda v: coordinates.to_parameters(problem, coordinates.from_gradient(problem, v))
 
 
 @functools.partial(jax.jit, static_argnames="settings")
 def fit(
     x: Array,
+    mean: Array,
     codes: Array,
     weights: Array,
     c: Array,
@@ -101,27 +105,19 @@ def fit(
     start: Parameters | None,
     settings: Settings,
 ) -> tuple[Array, Array, Info]:
-    """Returns the weights [D, K], the bias [K] and the info, given the rows' `weights` [N]."""
-    weights, total = weights.astype(x.dtype), jnp.sum(weights, dtype=x.dtype)
-    mean = lax.stop_gradient(matmul(weights / total, x))
-    pieces = -(-len(x) // settings.chunk)
-    length = -(-len(x) // pieces)
-
-    def in_chunks(rows: Array) -> Array:
-        return chunks.pad_rows(rows, pieces * length).reshape(pieces, length, *rows.shape[1:])
-
-    class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(weights / total)
+    """Returns the weights [D, K], the bias [K] and the info, from rows less a rough `mean`."""
+    total = jnp.sum(weights, dtype=x.dtype)
+    shares = weights.astype(x.dtype) / total
+    rows = (leaf.reshape(settings.chunks, -1, *leaf.shape[1:]) for leaf in (x, codes, shares))
+    class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(shares)
+    variances = lax.stop_gradient(jnp.sum(x**2 * shares[:, None], axis=0))
     penalty = 1 / c.astype(x.dtype) / total
-    rows = in_chunks(x - mean), in_chunks(codes), in_chunks(weights / total)
-    variances = lax.stop_gradient(jnp.sum((x - mean) ** 2 * weights[:, None], axis=0) / total)
     problem = Problem(*rows, variances, class_shares, penalty, settings.reference_class)
-    first = jnp.zeros((settings.classes, x.shape[1] + 1), x.dtype)
+    first = None
     if start is not None:
-        bias = jnp.where(
-            start[1] > objective.ABSENT_LOGIT / 2, start[1] + matmul(mean, start[0]), 0
-        )
-        first = jnp.vstack([start[0], bias]).T.astype(x.dtype)
-        first = objective.constrain(problem, first - settings.reference_class * first[-1])
+        is_present = start[1] > objective.ABSENT_LOGIT / 2
+        bias = jnp.where(is_present, start[1] + matmul(mean, start[0].astype(x.dtype)), 0)
+        first = objective.as_start(problem, jnp.vstack([start[0], bias]).T.astype(x.dtype))
     parameters, info = _minimise(settings, problem, first, tol.astype(x.dtype))
     bias = parameters[:, -1] - matmul(parameters[:, :-1], mean)
     return parameters[:, :-1].T, jnp.where(problem.present, bias, objective.ABSENT_LOGIT), info

@@ -1,19 +1,22 @@
 """optax's L-BFGS in preconditioned coordinates, restarted as the curvature changes."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface.softmax import objective, precondition
+from jaxface.softmax import line_search, objective, precondition
 from jaxface.softmax.model import Info
 from jaxface.softmax.objective import Evaluation, Problem
 from jaxface.status import Status
 
 _MEMORY = 10
-_FIRST_PHASE, _LONGEST_PHASE = 6, 400
-_MOST_TRIALS = 25
+_SHORTEST_PHASE, _LONGEST_PHASE = 6, 400
+_CHEAP_REFRESH = 3  # in steps
+_BRISK_DESCENT, MOST_CAUTION = 40, 10
+SLOW_DESCENT = _BRISK_DESCENT * MOST_CAUTION
 _PATIENCE = 40  # Steps with no progress, after which only rounding is left.
 _SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
 _RUNNING = Status.STEP_LIMIT.value
@@ -30,78 +33,66 @@ class _Progress(NamedTuple):
     history: Array
 
 
-def _line_search(
-    problem: Problem, parameters: Array, here: Evaluation, direction: Array, wanted: Array
-) -> tuple[Array, Evaluation]:
-    """Returns a step length, or zero, and the evaluation there.
-
-    The objective is convex, so slopes decide. They stay accurate after differences of values have
-    drowned in rounding.
-    """
-    first_slope = jnp.sum(here.gradient * direction)
-    slack = 8 * jnp.finfo(first_slope.dtype).eps * here.value
-
-    def trial(state: tuple) -> tuple:
-        _, _, length, short, long, trials, _ = state
-        there = objective.evaluate(problem, parameters + length * direction)
-        slope = jnp.sum(there.gradient * direction) / -first_slope
-        no_higher = (there.value <= here.value + slack) | (slope <= 0)
-        accepted = (slope >= -0.9) & (slope <= 0.8) & no_higher
-        short = jnp.where(slope < -0.9, length, short)
-        long = jnp.where(slope < -0.9, long, length)
-        secant = jnp.clip(jnp.nan_to_num(1 / (1 + jnp.abs(slope))), 0.1, 0.5)
-        following = jnp.where(jnp.isinf(long), 4 * length, short + secant * (long - short))
-        return length, there, following, short, long, trials + 1, accepted
-
-    one = jnp.ones_like(first_slope)
-    length, there, *_, accepted = lax.while_loop(
-        lambda state: wanted & ~state[-1] & (state[-2] < _MOST_TRIALS),
-        trial,
-        (one, here, one, 0 * one, jnp.inf * one, jnp.int32(0), jnp.bool_(False)),
-    )
-    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (length, there), (0 * one, here))
-
-
 def solve(
-    problem: Problem, start: Array, tol: Array, max_steps: int, size: precondition.Size
+    problem: Problem, start: Array | None, tol: Array, max_steps: int, size: precondition.Size
 ) -> tuple[Array, Info]:
-    """Minimises until sqrt(expected further decrease / objective) is within `tol`."""
+    """Minimises until sqrt(expected further decrease / objective) is within `tol`.
+
+    With no `start`, it begins with one Newton step from the classes' shares.
+    """
     import optax  # Loading it takes as long as a whole prediction, which does not need it.
 
     optimiser = optax.scale_by_lbfgs(_MEMORY)
 
     def phase(progress: _Progress) -> _Progress:
-        coordinates = precondition.at(problem, progress.parameters, size)
-        end = progress.steps + jnp.clip(progress.steps, _FIRST_PHASE, _LONGEST_PHASE)
+        coordinates = precondition.at(problem, progress.parameters, progress.here, size)
+        shortest = max(size.cost, _SHORTEST_PHASE)
+        end = progress.steps + jnp.clip(progress.steps, shortest, _LONGEST_PHASE)
+        if start is None and (not size.shared or size.cost <= _CHEAP_REFRESH):
+            end = jnp.where(progress.steps == 0, 1, end)  # The first step changes the most.
 
         def step(state: tuple) -> tuple:
             progress, position, memory = state
-            gradient = coordinates.from_gradient(problem, progress.here.gradient)
+            parameters, here, steps = progress[:3]
+            gradient = coordinates.from_gradient(problem, here.gradient)
             with jax.default_matmul_precision("highest"):
                 newton, memory = optimiser.update(gradient, memory, position)
             usable = (memory.count > 1) & (jnp.sum(newton * gradient) > 0)
-            newton = jnp.where(usable, newton, gradient)
-            direction = -coordinates.to_parameters(problem, newton)
+            # The blocks leave out how classes pull on each other, which can double the curvature.
+            trust = jnp.where(steps > 1, 0.5, 1 - jnp.sum(problem.class_shares**2))
+            newton = jnp.where(usable, newton, trust * gradient)
             decrease = jnp.maximum(jnp.sum(newton * gradient), jnp.sum(gradient**2)) / 2
-            norm = jnp.sqrt(decrease / progress.here.value)
-            length, there = _line_search(
-                problem, progress.parameters, progress.here, direction, wanted=norm > tol
+            # A slow descent shows flat directions, along which the decrease is underestimated.
+            caution = jnp.clip(steps / _BRISK_DESCENT, 1, MOST_CAUTION).astype(decrease.dtype)
+            norm = caution * jnp.sqrt(decrease / here.value)
+            direction = -coordinates.to_parameters(problem, newton)
+            guess = first_guess(steps, parameters, direction)
+            length, there = line_search.wolfe(
+                problem, parameters, here, guess * direction, wanted=norm > tol
             )
-            moved = progress._replace(
-                parameters=progress.parameters + length * direction, here=there
-            )
+            length *= guess
+            moved = progress._replace(parameters=parameters + length * direction, here=there)
             return _judged(problem, moved, norm, length, tol), position - length * newton, memory
 
         def unfinished(state: tuple) -> Array:
             return (state[0].status == _RUNNING) & (state[0].steps < jnp.minimum(end, max_steps))
 
-        origin = jnp.zeros_like(start)
+        origin = jnp.zeros_like(progress.parameters)
         return lax.while_loop(unfinished, step, (progress, origin, optimiser.init(origin)))[0]
 
-    here = objective.evaluate(problem, start)
-    record, history = jnp.full(2, jnp.inf, start.dtype), jnp.full(max_steps + 1, here.value)
+    def first_guess(steps: Array, *line: Array) -> Array:
+        if start is not None:
+            return jnp.ones_like(tol)
+        search = functools.partial(line_search.from_prior, problem, *line, size.draws is not None)
+        return lax.cond(steps == 0, search, lambda: jnp.ones_like(tol))
+
+    if start is None:
+        parameters, here = objective.at_prior(problem)
+    else:
+        parameters, here = start, objective.evaluate(problem, start)
+    record, history = jnp.full(2, jnp.inf, parameters.dtype), jnp.full(max_steps + 1, here.value)
     zero = jnp.int32(0)
-    first = _Progress(start, here, zero, jnp.int8(_RUNNING), record[0], record, zero, history)
+    first = _Progress(parameters, here, zero, jnp.int8(_RUNNING), record[0], record, zero, history)
     last = lax.while_loop(lambda p: (p.status == _RUNNING) & (p.steps < max_steps), phase, first)
     history = jnp.where(jnp.arange(max_steps + 1) <= last.steps, last.history, last.here.value)
     return last.parameters, Info(last.status, last.steps, last.here.value, last.norm, history)
@@ -117,8 +108,9 @@ def _judged(
         [1 - 8 * jnp.finfo(norm.dtype).eps, 0.9], norm.dtype
     )
     idle_steps = jnp.where(jnp.any(improved), 0, progress.idle_steps + jnp.where(length > 0, 1, 10))
+    separated = jnp.all(here.losses < _SEPARATED_LOSS, where=problem.shares > 0)
     endings = {
-        Status.SEPARABLE: (problem.penalty == 0) & (here.worst_loss < _SEPARATED_LOSS),
+        Status.SEPARABLE: (problem.penalty == 0) & separated,
         Status.INVALID: ~jnp.isfinite(norm) | jnp.any(problem.shares < 0) | (problem.penalty < 0),
         Status.CONVERGED: norm <= tol,
         Status.PRECISION_LIMIT: idle_steps >= _PATIENCE,

@@ -85,7 +85,7 @@ ABSENT_LOGIT = -1e30
 class Problem:
     """A penalised fit. Its parameters are one matrix [K, D + 1], with the bias last."""
 
-    x: Array  # [chunks, rows, D] centred
+    x: Array  # [chunks, rows, D] roughly centred
     codes: Array  # [chunks, rows]
     shares: Array  # [chunks, rows] weights that sum to one
     variances: Array  # [D] of the features
@@ -101,7 +101,7 @@ class Problem:
 class Evaluation(NamedTuple):
     value: Array
     gradient: Array  # [K, D + 1]
-    worst_loss: Array  # of any row that has weight
+    losses: Array  # [chunks, rows]
 
 
 def constrain(problem: Problem, parameters: Array) -> Array:
@@ -112,8 +112,13 @@ def constrain(problem: Problem, parameters: Array) -> Array:
     return jnp.where(present, parameters - jnp.mean(parameters, axis=0, where=present), 0)
 
 
+def as_start(problem: Problem, parameters: Array) -> Array:
+    """Returns constrained parameters that give the same probabilities."""
+    return constrain(problem, parameters - problem.reference_class * parameters[-1])
+
+
 def logits_of(problem: Problem, parameters: Array, x: Array) -> Array:
-    """Returns the logits [K, rows] of centred rows."""
+    """Returns the logits [K, rows] of some of the problem's rows."""
     bias = jnp.where(problem.present, parameters[:, -1], ABSENT_LOGIT)
     return matmul(x, parameters[:, :-1].T).T + bias[:, None]
 
@@ -122,20 +127,46 @@ def evaluate(problem: Problem, parameters: Array) -> Evaluation:
     """Returns the penalised objective and its gradient, in one pass over the rows."""
 
     @jax.checkpoint
-    def add_chunk(total: Evaluation, chunk: tuple[Array, ...]) -> tuple[Evaluation, None]:
+    def add_chunk(total: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[Any, Array]:
         x, codes, shares = chunk
         losses, residuals = cross_entropy(logits_of(problem, parameters, x), codes)
-        losses, residuals = jnp.where(problem.present[codes], losses, 0), residuals * shares
-        gradient = jnp.hstack([matmul(residuals, x), jnp.sum(residuals, axis=1, keepdims=True)])
-        worst = jnp.maximum(total.worst_loss, jnp.max(jnp.where(shares > 0, losses, 0)))
-        return Evaluation(
-            total.value + matmul(shares, losses), total.gradient + gradient, worst
-        ), None
+        losses = jnp.where(problem.present[codes], losses, 0)
+        return (total[0] + matmul(shares, losses), total[1] + _sums(residuals * shares, x)), losses
 
     weights = parameters.at[:, -1].set(0)
-    value = problem.penalty * jnp.sum(weights**2) / 2
-    total = Evaluation(value, problem.penalty * weights, jnp.zeros_like(value))
+    total = (problem.penalty * jnp.sum(weights**2) / 2, problem.penalty * weights)
     rows = (problem.x, problem.codes, problem.shares)
     if len(problem.x) == 1:  # A scan would copy the rows.
-        return add_chunk(total, tuple(leaf[0] for leaf in rows))[0]
-    return lax.scan(add_chunk, total, rows)[0]
+        total, losses = add_chunk(total, tuple(leaf[0] for leaf in rows))
+        return Evaluation(*total, losses[None])
+    total, losses = lax.scan(add_chunk, total, rows)
+    return Evaluation(*total, losses)
+
+
+def _sums(weights: Array, x: Array) -> Array:
+    """Returns [K, D + 1]: the rows summed under weights [K, rows], and then the weights' sums."""
+    return jnp.hstack([matmul(weights, x), jnp.sum(weights, axis=1, keepdims=True)])
+
+
+def class_sums(problem: Problem, weights: Array) -> Array:
+    """Returns the `_sums` of each class's own rows, under weights [chunks, rows]."""
+    classes = len(problem.class_shares)
+    if len(problem.x) == 1:
+        return _sums(weights * (problem.codes == jnp.arange(classes)[:, None]), problem.x[0])
+
+    def add_chunk(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
+        x, codes, weights = chunk
+        rows = jnp.hstack([x * weights[:, None], weights[:, None]])
+        return total.at[codes].add(rows, mode="promise_in_bounds"), None
+
+    zero = jnp.zeros((classes, problem.x.shape[2] + 1), weights.dtype)
+    return lax.scan(add_chunk, zero, (problem.x, problem.codes, weights))[0]
+
+
+def at_prior(problem: Problem) -> tuple[Array, Evaluation]:
+    """Returns the best parameters that have no weights, and their evaluation in closed form."""
+    log_shares = jnp.log(jnp.where(problem.present, problem.class_shares, 1))
+    sums, losses = class_sums(problem, problem.shares), -log_shares[problem.codes]
+    gradient = problem.class_shares[:, None] * jnp.sum(sums, axis=0) - sums
+    parameters = as_start(problem, jnp.zeros_like(sums).at[:, -1].set(log_shares))
+    return parameters, Evaluation(-matmul(problem.class_shares, log_shares), gradient, losses)

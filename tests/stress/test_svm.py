@@ -1,6 +1,5 @@
-"""Seeded awkward problems. JAXFACE_STRESS=5000 runs that many, in place of the quick share."""
+"""The SVM on awkward problems, against a float64 check of optimality and scikit-learn."""
 
-import os
 import warnings
 
 import numpy as np
@@ -9,32 +8,18 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
 from jaxface import kernels, svm
-from tests.helpers import blobs
+from tests.stress.problems import BATCH, FIRST_SEEDS, awkward_c, awkward_rows
 
-PROBLEMS = int(os.environ.get("JAXFACE_STRESS", "60"))
 SHAPES = [[12, 12, 12], [22, 2, 12], [150, 45, 5], [700, 500, 20]]
 
 
 def problem(seed):
     rng = np.random.default_rng(seed)
-    counts = SHAPES[rng.choice(4, p=[0.45, 0.3, 0.2, 0.05]) if seed >= 60 else seed % 2]
-    x, y, _ = blobs(counts, seed=seed, spread=rng.choice([0.1, 1, 4]))
-    x = x * (np.arange(5) < rng.integers(1, 6)) * 10 ** rng.uniform(-1, 1, 5) ** rng.integers(2)
-    if rng.random() < 0.3:
-        x[rng.integers(len(x), size=len(x) // 3)] = x[rng.integers(len(x), size=len(x) // 3)]
-    x = ((x + rng.choice([0, 0, 30])) * 10 ** rng.uniform(-4, 4)).astype(np.float32)
-    weights = rng.choice([0, 1, 1, 2.5], len(x)) if rng.random() < 0.4 else np.ones(len(x))
-    weights[np.unique(y, return_index=True)[1]] = 1
+    counts = SHAPES[rng.choice(4, p=[0.45, 0.3, 0.2, 0.05]) if seed >= BATCH else seed % 2]
+    x, y, weights = awkward_rows(rng, counts)
     gamma = float(np.float32(10 ** rng.uniform(-2, 1) / x.var(axis=0, dtype=float).sum()))
     kernel = kernels.Linear() if rng.random() < 0.5 else kernels.RBF(gamma)
-    return (
-        x,
-        y,
-        weights,
-        float(np.float32(10 ** rng.uniform(-4, 6))),
-        kernel,
-        rng.choice(["ovo", "ovo", "ovr"]),
-    )
+    return x, y, weights, awkward_c(rng), kernel, rng.choice(["ovo", "ovo", "ovr"])
 
 
 def binary_problems(model, y):
@@ -89,7 +74,7 @@ def check(seed):
     return np.asarray(model.info.status)
 
 
-@pytest.mark.parametrize("first", range(0, PROBLEMS, 60))
+@pytest.mark.parametrize("first", FIRST_SEEDS)
 def test_nothing_is_wrong_while_reporting_convergence(first):
-    statuses = np.concatenate([check(seed) for seed in range(first, first + 60)])
+    statuses = np.concatenate([check(seed) for seed in range(first, first + BATCH)])
     assert np.mean(statuses == 0) > 0.8  # C times the squared scale reaches 1e16, past float64.
