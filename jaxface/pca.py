@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._core import chunks, inputs, moments, spectral, threads
+from jaxface._core import chunks, inputs, moments, spectral, subspace, threads
 from jaxface._core.linalg import matmul
 
 METHODS = ("auto", "covariance", "gram", "svd", "randomized")
-# Above this order a full eigendecomposition takes far longer than finding a few components.
-_LARGEST_EXACT = 4096
+# Iterating on the rows costs as much as forming a matrix of this many times the block's width.
+_PASSES = 56
 
 
 @jax.tree_util.register_dataclass
@@ -56,11 +56,12 @@ def fit(
         n_components: How many to keep; None for all; or, outside jit, the share of the variance
             to keep, between 0 and 1.
         method: "covariance" (eigh of D x D), "gram" (eigh of N x N), "svd" or "randomized".
-            "auto" takes the smaller eigh, or "randomized" for a few components when both N and D
-            exceed 4,096. Sharded rows are never gathered, so they do not take "gram".
+            That iterates from a random start until it converges, and forms neither matrix. "auto"
+            takes the cheapest. Sharded rows are never gathered, so they do not take "gram".
         whiten: Whether `transform` scales each component to unit variance.
         sample_weight: [N]. A weight of 2 is a repeated row, and a weight of 0 a deleted one.
-        key: Seeds the randomized method. The default is a fixed key.
+        key: Seeds the iteration, which also finds a few eigenvectors of a large matrix.
+            The default is a fixed key.
 
     Raises:
         ValueError: If the input is malformed or not finite.
@@ -71,10 +72,12 @@ def fit(
     method = _choose(method, x, count)
     eager = not (inputs.is_traced(x, weights) or inputs.under_jit())
     order = x.shape[1] if method == "covariance" else min(x.shape)
-    with threads.serial_blas(eager and chunks.on_cpu() and order <= threads.LARGEST_SERIAL):
+    iterates = method == "randomized" or (method != "svd" and spectral.is_few(count, order))
+    factors_large = order > threads.LARGEST_SERIAL and not iterates
+    with threads.serial_blas(eager and chunks.on_cpu() and not factors_large):
         if method == "covariance":
             mean, scatter = moments.scatter(x, weights)
-            basis = _from_covariance(mean, scatter, weights, count, whiten)
+            basis = _from_covariance(mean, scatter, weights, key, count, whiten)
         else:
             basis = _from_rows(x, weights, key, count, method, whiten)
         failed = eager and not np.isfinite(np.asarray(basis.total_variance))
@@ -150,7 +153,7 @@ def _choose(method: str, x: Any, count: int) -> str:
         return method
     rows, features = x.shape
     order = features if inputs.is_sharded(x) else min(rows, features)
-    if order > _LARGEST_EXACT and 8 * count <= order:
+    if order > _PASSES * subspace.width_for(count):
         return "randomized"
     return "covariance" if order == features else "gram"
 
@@ -179,10 +182,10 @@ def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten:
 
 @functools.partial(jax.jit, static_argnames=("count", "whiten"))
 def _from_covariance(
-    mean: Array, scatter: Array, weights: Array, count: int, whiten: bool
+    mean: Array, scatter: Array, weights: Array, key: Array | None, count: int, whiten: bool
 ) -> Basis:
-    values, vectors = spectral.top_eigh(scatter, count)
-    return _basis(mean, values, vectors.T, jnp.trace(scatter), weights, whiten)
+    values, vectors = spectral.top_eigh(scatter, count, key)
+    return _basis(mean, values, vectors, jnp.trace(scatter), weights, whiten)
 
 
 @functools.partial(jax.jit, static_argnames=("count", "method", "whiten"))
@@ -193,11 +196,10 @@ def _from_rows(
     mean = moments.weighted_mean(x, weights)
     centred = x - mean
     if method == "gram":
-        values, components = spectral.by_gram(centred, weights, count)
+        values, components = spectral.by_gram(centred, weights, count, key)
     elif method == "svd":
         values, components = spectral.by_svd(centred, weights, count)
     else:
-        key = jax.random.key(0) if key is None else key
         values, components = spectral.by_subspace(centred, weights, count, key)
     total = matmul(weights, jnp.sum(centred * centred, axis=1))
     return _basis(mean, values, components, total, weights, whiten)

@@ -53,6 +53,32 @@ def test_weights_count_rows(method, shape):
     assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
 
 
+@pytest.mark.parametrize("spectrum", ["falling", "flat", "a wide cluster", "low rank"])
+@pytest.mark.parametrize("method", ["covariance", "randomized"])
+def test_iterating_gives_the_exact_variances(method, spectrum):
+    rng, rank = np.random.default_rng(0), np.arange(1.0, 601)
+    singular = {
+        "falling": 1 / rank,
+        "flat": 1 - rank / 2000,
+        "a wide cluster": np.where(rank < 100, 1, 0.5),
+        "low rank": np.where(rank < 4, rank, 0),
+    }[spectrum]
+    left, right = (np.linalg.qr(rng.standard_normal((n, 600)))[0] for n in (700, 600))
+    x = (left * singular @ right).astype(np.float32)
+    basis, peer = pca.fit(x, 5, method=method), PCA(5, svd_solver="full").fit(x.astype(float))
+    for variances in (basis.explained_variance, np.var(pca.transform(basis, x), axis=0, ddof=1)):
+        np.testing.assert_allclose(variances, peer.explained_variance_, rtol=2e-5, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["gram", "randomized"])
+def test_derivatives_of_an_iteration(float64, method):
+    def outcome(p):
+        basis = pca.fit(p["x"], 2, method=method, sample_weight=p["w"], whiten=True)
+        return jnp.sum(jnp.sin(pca.transform(basis, p["x"][:9])))
+
+    assert_derivatives(outcome, {"x": decaying(520, 40).astype(float), "w": np.linspace(1, 2, 520)})
+
+
 def test_orl_reference_values(orl):
     basis = pca.fit(orl.split(5)[0].rows / np.float32(255), 0.9)
     assert basis.components.shape == (71, 10304)

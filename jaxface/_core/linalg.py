@@ -1,16 +1,37 @@
 """Linear algebra at full precision."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxface._core.inputs import AnyArray
 
+_LONG_ROW = 1024
+
 
 def matmul(a: AnyArray, b: AnyArray) -> Array:
     """Multiplies in the inputs' own precision; GPUs and TPUs round them further by default."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def strip_edges(size: int, width: int) -> list[tuple[int, int]]:
+    """Returns the starts and stops of at most six strips, about `width` wide."""
+    count = min(max(round(size / width), 1), 6)
+    return list(itertools.pairwise([*(size * i // count // 16 * 16 for i in range(count)), size]))
+
+
+def mirrored(left: Sequence[Array], right: Sequence[Array]) -> Array:
+    """Returns a symmetric product left @ right.T from strips of rows, by its upper blocks."""
+    upper = [[matmul(a, b.T) for b in right[i:]] for i, a in enumerate(left)]
+    return jnp.block([[upper[j][i - j].T for j in range(i)] + row for i, row in enumerate(upper)])
+
+
+def inner_products(x: Array) -> Array:
+    """Returns x @ x.T. For long rows, half the arithmetic pays for assembling blocks."""
+    strips = [x[start:stop] for start, stop in strip_edges(len(x), 512)]
+    return mirrored(strips, strips) if x.shape[1] >= _LONG_ROW else matmul(x, x.T)
 
 
 def solve_semidefinite(

@@ -1,6 +1,5 @@
 """Weighted means and scatter matrices of rows, always taken about the centre."""
 
-import itertools
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core import chunks, inputs, threads
+from jaxface._core import chunks, inputs, linalg, threads
 from jaxface._core.inputs import AnyArray
 from jaxface._core.linalg import matmul
 
@@ -58,15 +57,11 @@ def _on_host(*arrays: AnyArray) -> bool:
 
 def symmetric_product(x: Array, weights: Array, centre: Array) -> Array:
     """Returns (x - centre)' diag(weights) (x - centre), computing only its upper blocks."""
-    features = x.shape[1]
-    count = min(max(round(features / _BLOCK), 1), 6)
-    edges = [features * block // count // 16 * 16 for block in range(count)] + [features]
     # The barrier has each strip transposed once, and not once for each product that reads it.
     strips = lax.optimization_barrier(
-        [(x[:, start:stop] - centre[start:stop]).T for start, stop in itertools.pairwise(edges)]
+        [(x[:, a:b] - centre[a:b]).T for a, b in linalg.strip_edges(x.shape[1], _BLOCK)]
     )
-    upper = [[matmul(a * weights, b.T) for b in strips[i:]] for i, a in enumerate(strips)]
-    return jnp.block([[upper[j][i - j].T for j in range(i)] + row for i, row in enumerate(upper)])
+    return linalg.mirrored([strip * weights for strip in strips], strips)
 
 
 @jax.jit

@@ -6,25 +6,39 @@ that is only rounding error comes back as exactly zero.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul
+from jaxface._core import subspace
+from jaxface._core.linalg import inner_products, matmul, solve_semidefinite
 
-_OVERSAMPLING = 20
-_POWER_STEPS = 7
+# (what defines a symmetric matrix A, rows [count, n]) -> rows @ A
+_Multiply = Callable[[Any, Array], Array]
+
+_LARGEST_ALWAYS_WHOLE = 512
+_MOST_DERIVATIVE_STEPS = 1000
 
 
-def _without_noise(values: Array, noise: Array) -> Array:
-    return jnp.where(values <= noise, 0, values)
+def _without_noise(values: Array, size: Array) -> Array:
+    return jnp.where(values <= 4 * jnp.finfo(values.dtype).eps * size, 0, values)
 
 
-def _spectrum(matrix: Array) -> tuple[Array, Array]:
-    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
-    noise = 4 * jnp.finfo(matrix.dtype).eps * jnp.trace(matrix)
-    return _without_noise(values[::-1], noise), vectors[:, ::-1]
+def is_few(count: int, order: int) -> bool:
+    """Returns whether iterating finds `count` eigenvectors sooner than a whole decomposition."""
+    return order > _LARGEST_ALWAYS_WHOLE and 8 * subspace.width_for(count) <= order
+
+
+def top_eigh(matrix: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
+    """Returns the largest eigenvalues [count] and vectors [count, n] of a semidefinite matrix."""
+    if is_few(count, len(matrix)):
+        values, vectors = _iterated(_matrix_times, count, len(matrix), matrix, key)
+        return _without_noise(values, jnp.trace(matrix)), vectors
+    values, vectors = _decomposed(matrix, count)
+    return values, vectors.T
 
 
 def _inverse_gaps(values: Array, count: int, resolution: Array) -> Array:
@@ -35,18 +49,17 @@ def _inverse_gaps(values: Array, count: int, resolution: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def top_eigh(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Returns the largest eigenvalues [count] and vectors [n, count] of a semidefinite matrix."""
-    values, vectors = _spectrum(matrix)
-    return values[:count], vectors[:, :count]
+def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    return _without_noise(values[::-1][:count], jnp.trace(matrix)), vectors[:, ::-1][:, :count]
 
 
-@top_eigh.defjvp
-def _top_eigh_jvp(
+@_decomposed.defjvp
+def _decomposed_jvp(
     count: int, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     (matrix,), (tangent,) = primals, tangents
-    values, vectors = top_eigh(matrix, len(matrix))
+    values, vectors = _decomposed(matrix, len(matrix))
     mixing = matmul(vectors.T, matmul(tangent + tangent.T, vectors[:, :count])) / 2
     inverse_gaps = _inverse_gaps(values, count, 4 * jnp.finfo(values.dtype).eps * values[0])
     values_dot = jnp.where(values[:count] > 0, jnp.diagonal(mixing), 0)
@@ -56,25 +69,64 @@ def _top_eigh_jvp(
     )
 
 
+def _matrix_times(matrix: Array, vectors: Array) -> Array:
+    return matmul(vectors, matrix.T)
+
+
+def _scatter_times(rows: tuple[Array, ...], vectors: Array) -> Array:
+    centred, weights = rows
+    return matmul(matmul(vectors, centred.T) * weights, centred)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _iterated(
+    multiply: _Multiply, count: int, order: int, matrix: Any, key: Array | None
+) -> tuple[Array, Array]:
+    like = jax.ShapeDtypeStruct((count, order), jax.tree.leaves(matrix)[0].dtype)
+    key = jax.random.key(0) if key is None else key
+    return subspace.leading(functools.partial(multiply, matrix), like, key)
+
+
+@_iterated.defjvp
+def _iterated_jvp(
+    multiply: _Multiply, count: int, order: int, primals: Any, tangents: Any
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    values, vectors = _iterated(multiply, count, order, *primals)
+    pushed = jax.jvp(lambda matrix: multiply(matrix, vectors), primals[:1], tangents[:1])[1]
+    mixing, resolution = matmul(pushed, vectors.T), 4 * jnp.finfo(values.dtype).eps * values[0]
+    inside = matmul(_inverse_gaps(values, count, resolution).T * mixing, vectors)
+    real = values[:, None] > resolution
+    inverses = real / jnp.where(real, values[:, None], 1)
+
+    def beyond(rows: Array) -> Array:
+        return rows - matmul(matmul(rows, vectors.T), vectors)
+
+    # The other eigenvectors are unknown, so each kept one's move among them solves a system.
+    outside = solve_semidefinite(
+        lambda rows: rows - inverses * beyond(multiply(primals[0], beyond(rows))),
+        inverses * beyond(pushed),
+        max_steps=_MOST_DERIVATIVE_STEPS,
+    )
+    return (values, vectors), (jnp.diagonal(mixing), inside + outside)
+
+
 def _safe_sqrt(values: Array) -> Array:
     return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)
 
 
-def by_gram(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
+def by_gram(centred: Array, weights: Array, count: int, key: Array | None) -> tuple[Array, Array]:
     """Decomposes the N x N matrix of inner products, and maps back by v = X'u / sigma."""
     roots = _safe_sqrt(weights)
-    values, vectors = top_eigh(roots[:, None] * matmul(centred, centred.T) * roots, count)
-    return values, matmul(
-        (vectors * lax.rsqrt(jnp.where(values > 0, values, 1))).T * roots, centred
-    )
+    values, vectors = top_eigh(roots[:, None] * inner_products(centred) * roots, count, key)
+    scales = lax.rsqrt(jnp.where(values > 0, values, 1))[:, None] * roots
+    return values, matmul(vectors * scales, centred)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def by_svd(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """Decomposes the rows themselves, which resolves smaller variances than their squares do."""
     _, singular, vectors = jnp.linalg.svd(jnp.sqrt(weights)[:, None] * centred, full_matrices=False)
-    noise = 16 * jnp.finfo(centred.dtype).eps * jnp.linalg.norm(singular)
-    return _without_noise(singular[:count], noise) ** 2, vectors[:count]
+    return _without_noise(singular[:count], 4 * jnp.linalg.norm(singular)) ** 2, vectors[:count]
 
 
 @by_svd.defjvp
@@ -83,11 +135,7 @@ def _by_svd_jvp(
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     values, vectors = by_svd(*primals, min(primals[0].shape))
     kept, real = vectors[:count], values[:count] > 0
-
-    def scatter_times_kept(centred: Array, weights: Array) -> Array:
-        return matmul(matmul(kept, centred.T) * weights, centred)
-
-    pushed = jax.jvp(scatter_times_kept, primals, tangents)[1]
+    pushed = jax.jvp(lambda *rows: _scatter_times(rows, kept), primals, tangents)[1]
     mixing = matmul(pushed, vectors.T)
     resolution = 4 * jnp.finfo(values.dtype).eps * jnp.sqrt(values[0] * values[:count])
     inside = matmul(_inverse_gaps(values, count, resolution).T * mixing, vectors)
@@ -96,21 +144,9 @@ def _by_svd_jvp(
     return (values[:count], kept), (real * jnp.diagonal(mixing), inside + outside)
 
 
-def by_subspace(centred: Array, weights: Array, count: int, key: Array) -> tuple[Array, Array]:
-    """Approximates, by iterating on a random subspace (Halko, Martinsson and Tropp 2011)."""
-    features = centred.shape[1]
-    width = min(count + max(_OVERSAMPLING, count // 2), features)
-
-    def refine(_: Array, span: Array) -> Array:
-        image = matmul(matmul(span, centred.T) * weights, centred)
-        # A trace of the old span keeps the rank full, and with it the derivative of QR finite.
-        size = lax.stop_gradient(jnp.max(jnp.abs(image)))
-        shift = jnp.where(size > 0, 64 * jnp.finfo(size.dtype).eps * size, 1)
-        return jnp.linalg.qr((image + shift * span).T)[0].T
-
-    start = jax.random.normal(key, (width, features), centred.dtype)
-    with jax.default_matmul_precision("highest"):
-        span = lax.fori_loop(0, _POWER_STEPS, refine, start)
-    projected = matmul(span, centred.T)
-    values, vectors = top_eigh(matmul(projected * weights, projected.T), count)
-    return values, matmul(vectors.T, span)
+def by_subspace(
+    centred: Array, weights: Array, count: int, key: Array | None
+) -> tuple[Array, Array]:
+    """Iterates on the rows themselves, with no square matrix."""
+    values, vectors = _iterated(_scatter_times, count, centred.shape[1], (centred, weights), key)
+    return _without_noise(values, values[0] + jnp.sum(values)), vectors

@@ -15,8 +15,8 @@ from jaxface.status import Status
 _MEMORY = 10
 _SHORTEST_PHASE, _LONGEST_PHASE = 6, 400
 _CHEAP_REFRESH = 3  # in steps
-_BRISK_DESCENT, MOST_CAUTION = 40, 10
-SLOW_DESCENT = _BRISK_DESCENT * MOST_CAUTION
+_BRISK_DESCENT, SLOW_DESCENT = 40, 400  # in steps
+MOST_CAUTION = 10
 _PATIENCE = 40  # Steps with no progress, after which only rounding is left.
 _SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
 _RUNNING = Status.STEP_LIMIT.value
@@ -63,7 +63,7 @@ def solve(
             newton = jnp.where(usable, newton, trust * gradient)
             decrease = jnp.maximum(jnp.sum(newton * gradient), jnp.sum(gradient**2)) / 2
             # A slow descent shows flat directions, along which the decrease is underestimated.
-            caution = jnp.clip(steps / _BRISK_DESCENT, 1, MOST_CAUTION).astype(decrease.dtype)
+            caution = jnp.clip((steps / _BRISK_DESCENT) ** 2, 1, MOST_CAUTION).astype(decrease.dtype)
             norm = caution * jnp.sqrt(decrease / here.value)
             direction = -coordinates.to_parameters(problem, newton)
             guess = first_guess(steps, parameters, direction)
