@@ -116,21 +116,21 @@ def inverse_transform(basis: Basis, z: Any) -> Array:
 
 def _map(function: Any, basis: Basis, x: Any, features: int) -> Array:
     x = inputs.as_rows(x, features=features)
-    chunk = chunks.rows_per_chunk(8 * len(basis.mean), at_least=256)
-    return chunks.to_device(chunks.map_rows(function, basis, x, chunk))
+    chunk = chunks.rows_per_chunk(8 * len(basis.mean), at_least=128)
+    return chunks.to_device(chunks.map_rows(function, basis, x, chunk, portable=True))
 
 
 def _deviations(basis: Basis) -> Array:
-    return jnp.sqrt(jnp.where(basis.explained_variance > 0, basis.explained_variance, 1))
+    return (basis.explained_variance + (basis.explained_variance == 0)) ** 0.5
 
 
 def _transform(basis: Basis, x: Array) -> Array:
-    z = matmul(x - basis.mean, basis.components.T)
+    z = (x - basis.mean) @ basis.components.T
     return z / _deviations(basis) if basis.whiten else z
 
 
 def _inverse_transform(basis: Basis, z: Array) -> Array:
-    return matmul(z * _deviations(basis) if basis.whiten else z, basis.components) + basis.mean
+    return (z * _deviations(basis) if basis.whiten else z) @ basis.components + basis.mean
 
 
 def _component_count(n_components: Any, most: int) -> int:

@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxface._core import inputs
 from jaxface._core.inputs import AnyArray
-from jaxface._core.threads import cores, map_in_threads
+from jaxface._core.threads import cores, map_in_threads, serial_blas
 
 T = TypeVar("T")
 
@@ -23,6 +23,7 @@ CACHE_BYTES = 2**22
 _ALIGNMENT = 64
 _LEAST_PIECE = 64
 _ROWS_WORTH_A_THREAD = 1024
+_WORK_WORTH_A_THREAD = 10**7
 
 
 def on_cpu() -> bool:
@@ -110,16 +111,24 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, chunk: int) -> Any:
 
 
 def map_rows(
-    function: Callable[[Any, jax.Array], jax.Array], parameters: Any, x: AnyArray, chunk: int
+    function: Callable[[Any, jax.Array], jax.Array],
+    parameters: Any,
+    x: AnyArray,
+    chunk: int,
+    *,
+    portable: bool = False,
 ) -> AnyArray:
     """Returns `function(parameters, x)` for a module-level function that treats rows separately.
 
     Rows on the host go through in padded pieces on all cores, so a new batch size rarely compiles.
-    Their result stays in NumPy.
+    Their result stays in NumPy. A `portable` function is a product written with operators alone,
+    which NumPy computes in less time than copying the rows to XLA takes.
     """
     inputs.require_finite(x)
     if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
         return _map_rows(function, parameters, x, len(x) if inputs.is_sharded(x) else chunk)
+    if portable and on_cpu():
+        return _map_in_numpy(function, jax.tree.map(np.asarray, parameters), x, chunk)
     size = min(chunk, max(power_of_two(len(x)), 4))
     size = min(size, max(power_of_two(len(x)) // cores(), _ROWS_WORTH_A_THREAD))
     if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
@@ -133,9 +142,24 @@ def map_rows(
     return np.concatenate(in_threads(run, range(0, max(len(x), 1), size)))
 
 
+def _map_in_numpy(function: Callable[..., Any], parameters: Any, x: np.ndarray, chunk: int) -> Any:
+    dtype = inputs.working_dtype(x)
+    work = len(x) * sum(leaf.size for leaf in jax.tree.leaves(parameters))
+    if work < _WORK_WORTH_A_THREAD and len(x) <= chunk:
+        return function(parameters, inputs.cast(x, dtype))
+    size = -(-len(x) // (-(-len(x) // (chunk * cores())) * cores()))
+
+    def run(start: int) -> np.ndarray:
+        return function(parameters, inputs.cast(x[start : start + size], dtype))
+
+    with serial_blas():
+        return np.concatenate(map_in_threads(run, range(0, len(x), size)))
+
+
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def _map_rows(function: Callable[..., Any], parameters: Any, x: jax.Array, chunk: int) -> jax.Array:
-    return map_chunks(functools.partial(function, parameters), x, chunk)
+    with jax.default_matmul_precision("highest"):
+        return map_chunks(functools.partial(function, parameters), x, chunk)
 
 
 def to_device(x: AnyArray) -> jax.Array:

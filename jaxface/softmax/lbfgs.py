@@ -63,7 +63,9 @@ def solve(
             newton = jnp.where(usable, newton, trust * gradient)
             decrease = jnp.maximum(jnp.sum(newton * gradient), jnp.sum(gradient**2)) / 2
             # A slow descent shows flat directions, along which the decrease is underestimated.
-            caution = jnp.clip((steps / _BRISK_DESCENT) ** 2, 1, MOST_CAUTION).astype(decrease.dtype)
+            caution = jnp.clip((steps / _BRISK_DESCENT) ** 2, 1, MOST_CAUTION).astype(
+                decrease.dtype
+            )
             norm = caution * jnp.sqrt(decrease / here.value)
             direction = -coordinates.to_parameters(problem, newton)
             guess = first_guess(steps, parameters, direction)

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxface._core import chunks, inputs, labels
 from jaxface._core.inputs import AnyArray
-from jaxface._core.linalg import matmul
 from jaxface.status import Outcome
 
 
@@ -40,7 +38,7 @@ Parameters = tuple[Array, Array]
 
 
 def _logits(parameters: Parameters, x: Array) -> Array:
-    return matmul(x, parameters[0]) + parameters[1]
+    return x @ parameters[0] + parameters[1]
 
 
 def _probabilities(parameters: Parameters, x: Array) -> Array:
@@ -48,14 +46,15 @@ def _probabilities(parameters: Parameters, x: Array) -> Array:
 
 
 def _winners(parameters: Parameters, x: Array) -> Array:
-    return jnp.argmax(_logits(parameters, x), axis=1)
+    return _logits(parameters, x).argmax(axis=1)
 
 
 def _evaluate(function: Callable[..., Array], classifier: Classifier, x: Any) -> AnyArray:
     features, classes = classifier.weights.shape
     chunk = chunks.rows_per_chunk(4 * (features + 2 * classes), at_least=256)
     x = inputs.as_rows(x, features=features)
-    return chunks.map_rows(function, (classifier.weights, classifier.bias), x, chunk)
+    parameters = (classifier.weights, classifier.bias)
+    return chunks.map_rows(function, parameters, x, chunk, portable=function is not _probabilities)
 
 
 def logits(classifier: Classifier, x: Any) -> Array:
