@@ -63,8 +63,10 @@ class RBF(Kernel):
     allows_centring: ClassVar[bool] = True
 
     def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
-        exponent = self.gamma * (2 * inner - a_norms - b_norms)
-        return jnp.exp(jnp.where(exponent > 0, 0, exponent))
+        # Comparing early keeps the arithmetic in exp's loop. XLA's CPU back end would otherwise
+        # attach it to the product, at a pass for each operation.
+        part, rest = inner - a_norms / 2, b_norms / 2
+        return jnp.exp(2 * self.gamma * jnp.where(part > rest, 0, part - rest))
 
     def rounding_scale(self, x: Array) -> Array:
         return jnp.sqrt(1 + self.gamma * squared_norms(x))

@@ -5,7 +5,8 @@ be mostly zeros, so each class's rows are multiplied by their own K coefficients
 """
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,9 +44,9 @@ class Evaluator(NamedTuple):
 
 
 def evaluator_of(model: Model) -> Evaluator:
-    arranged = _arrange(dataclasses.replace(model, classes=None, info=None))  # type: ignore[arg-type]
-    light = dataclasses.replace(model, classes=None, info=None, dual_coef=None)  # type: ignore[arg-type]
-    return Evaluator(light, *arranged)
+    # Each array that a program takes slows its call.
+    model = dataclasses.replace(model, classes=None, info=None)  # type: ignore[arg-type]
+    return Evaluator(dataclasses.replace(model, dual_coef=None), *_arrange(model))  # type: ignore[arg-type]
 
 
 def _pairs(classes: int) -> tuple[Array, Array]:
@@ -98,10 +99,13 @@ def _arrange(model: Model) -> tuple[Array, _Dense | None, tuple[_Group, ...], Ar
     return order, None, tuple(groups), _antisymmetric(model.bias, order)
 
 
-def _kernel_values(model: Model, support: Array, vectors: Array, x: Array) -> Array:
+def _kernel_against(model: Model, x: Array) -> Callable[[Any], Array]:
+    """Returns the map from an index into the stored rows to their kernel values [rows, M]."""
     if isinstance(model.kernel, kernels.Precomputed):
-        return x.T[support]
-    return model.kernel(vectors, x - model.offset)
+        return lambda rows: x.T[model.support[rows]]
+    x -= model.offset
+    norms = kernels.squared_norms(x)
+    return lambda rows: model.kernel(model.support_vectors[rows], x, norms)
 
 
 def _grouped_sums(groups: tuple[_Group, ...], values: Array) -> Array:
@@ -121,7 +125,7 @@ def _by_pair(evaluator: Evaluator, duels: Array) -> Array:
 
 def _support_tile(model: Model) -> int:
     """Returns how many stored rows a CPU takes at once. The last tile is partly padding."""
-    return 512 if len(model.support) > 2048 else 128
+    return 512 if len(model.support) > 2048 else 64
 
 
 def margins(evaluator: Evaluator, x: Array) -> Array:
@@ -132,11 +136,10 @@ def margins(evaluator: Evaluator, x: Array) -> Array:
     if dense is None:
         return _by_pair(evaluator, duels(evaluator, x))
 
-    tile = _support_tile(model)
+    tile, kernel_values = _support_tile(model), _kernel_against(model, x)
 
     def part(start: Array | int, size: int) -> Array:
-        rows = lax.dynamic_slice_in_dim(dense.rows, start, size)
-        values = _kernel_values(model, model.support[rows], model.support_vectors[rows], x)
+        values = kernel_values(lax.dynamic_slice_in_dim(dense.rows, start, size))
         return matmul(lax.dynamic_slice_in_dim(dense.coef, start, size, axis=1), values)
 
     def add_tile(total: Array, start: Array) -> tuple[Array, None]:
@@ -152,8 +155,7 @@ def duels(evaluator: Evaluator, x: Array) -> Array:
     """Returns the one-vs-one margin [K, K, M] of each class over each, in `evaluator.order`."""
     if evaluator.duel_bias is None:
         return _antisymmetric(margins(evaluator, x), evaluator.order)
-    model = evaluator.model
-    values = _kernel_values(model, model.support, model.support_vectors, x)
+    values = _kernel_against(evaluator.model, x)(slice(None))
     return _grouped_sums(evaluator.groups, values) + evaluator.duel_bias[:, :, None]
 
 
