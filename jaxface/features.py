@@ -26,7 +26,7 @@ _REACH = 1.5  # of a histogram's window, in the distances between centres
 _AREA = 64 * 64
 _SAMPLE_PHOTOS = 64
 _FLAT = 1e-2  # A response this small, in grey levels of 0..255, is rounding error.
-_FISHER_COMPONENTS = 150
+FISHER_COMPONENTS = 150
 
 
 @jax.tree_util.register_dataclass
@@ -153,7 +153,7 @@ def fit_fisherfaces(
     """
     x = inputs.as_rows(x)
     layout, weights, _ = labels.weighted_layout(y, len(x), sample_weight, None)
-    basis = pca.fit(x, components or min(_FISHER_COMPONENTS, *x.shape), sample_weight=weights)
+    basis = pca.fit(x, components or min(FISHER_COMPONENTS, *x.shape), sample_weight=weights)
     members = layout.codes == jnp.arange(len(layout.counts))[:, None]
     return _discriminant(basis, pca.transform(basis, x), members, weights)
 

@@ -147,9 +147,9 @@ def search(
             bar.update()
 
     def score_folds(together: np.ndarray) -> None:
-        seen = weights * masks[together].max(axis=0)
+        seen, solves = weights * masks[together].max(axis=0), len(together) * len(grid["c"])
         for size, z in enumerate(_reductions(x, grid["components"], whiten, seen)):
-            for candidate, fit in enumerate(fitter.fits(z, seen, candidates, shared=True)):
+            for candidate, fit in enumerate(fitter.fits(z, seen, candidates, solves)):
                 each(functools.partial(score_path, z, size, candidate, fit), together.tolist())
 
     bar = tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress)
@@ -161,7 +161,7 @@ def search(
     if best["components"] is not None:
         basis = pca.fit(x, best["components"], whiten=whiten, sample_weight=weights)
         x = inputs.as_rows(pca.transform(basis, x))
-    fit = next(fitter.fits(x, weights, [candidates[where[1]]], shared=False))
+    fit = next(fitter.fits(x, weights, [candidates[where[1]]], solves=1))
     return Search(grid, scores, best, basis, fit(weights, best["c"], None)[0])
 
 
@@ -208,7 +208,7 @@ class _Fitter:
     memory_budget: int
 
     def fits(
-        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], shared: bool
+        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], solves: int
     ) -> Iterator[Fit]:
         """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
         if self.classifier == "softmax":
@@ -217,7 +217,7 @@ class _Fitter:
         schedule = svm.Schedule.default(self.memory_budget)
         training = Training.of(x, self.layout, seen, None, self.strategy, 1e-3, schedule)
         for kernel in candidates:
-            training.use_kernel(kernel, share_products=shared)
+            training.use_kernel(kernel, solves=solves, more_kernels=len(candidates) > 1)
             yield functools.partial(self._fit_svm, training)
 
     def _fit_softmax(

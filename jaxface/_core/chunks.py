@@ -85,6 +85,13 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def take_rows(x: AnyArray, index: AnyArray) -> AnyArray:
+    """Returns `x[index]`; for a large host array, in memory from `empty`."""
+    if not (isinstance(x, np.ndarray) and isinstance(index, np.ndarray) and x.nbytes > CACHE_BYTES):
+        return inputs.take(x, index)
+    return np.take(x, index, axis=0, out=empty((len(index), *x.shape[1:]), x.dtype), mode="clip")
+
+
 def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:
     """Lengthens the first axis to `rows`."""
     if len(x) == rows:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxface._core.inputs import AnyArray
 
-_LONG_ROW = 1024
+LONG_ROW = 1024
 
 
 def matmul(a: AnyArray, b: AnyArray) -> Array:
@@ -31,7 +31,7 @@ def mirrored(left: Sequence[Array], right: Sequence[Array]) -> Array:
 def inner_products(x: Array) -> Array:
     """Returns x @ x.T. For long rows, half the arithmetic pays for assembling blocks."""
     strips = [x[start:stop] for start, stop in strip_edges(len(x), 512)]
-    return mirrored(strips, strips) if x.shape[1] >= _LONG_ROW else matmul(x, x.T)
+    return mirrored(strips, strips) if x.shape[1] >= LONG_ROW else matmul(x, x.T)
 
 
 def solve_semidefinite(

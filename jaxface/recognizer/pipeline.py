@@ -11,7 +11,8 @@ from jaxface._core import chunks
 from jaxface.recognizer.options import Options
 from jaxface.svm.training import Training
 
-_EIGENFACES, _FISHERFACES = 80, 150
+_EIGENFACES = 80
+_USUAL_FITS = 16  # with those that validate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +51,7 @@ def fitter(rows: np.ndarray, y: np.ndarray, options: Options) -> Callable[[np.nd
         return lambda weights: Pipeline(None, _fit_classifier(rows, y, weights, options))
     # Every fit shares one Gram matrix, and starts from the first one's solution.
     training = Training.of(rows, y, None, None, options.strategy, 1e-3, svm.Schedule.default())
-    training.use_kernel(options.make_kernel())
+    training.use_kernel(options.make_kernel(), solves=_USUAL_FITS)
     starts: list[Any] = [
         np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets
     ]
@@ -69,7 +70,9 @@ def _fit_projected(
     rows: np.ndarray, y: np.ndarray, weights: np.ndarray, options: Options
 ) -> Pipeline:
     is_fisher = options.features == "fisherfaces"
-    count = options.components or min(_FISHERFACES if is_fisher else _EIGENFACES, *rows.shape)
+    count = options.components or min(
+        features.FISHER_COMPONENTS if is_fisher else _EIGENFACES, *rows.shape
+    )
     count = min(count, len(rows))  # Forgetting someone can leave fewer photos than components.
     x, codes, padded = (chunks.pad_rows(a, chunks.padded_length(rows)) for a in (rows, y, weights))
     if is_fisher:

@@ -72,8 +72,8 @@ def fit(
     schedule = schedule or Schedule.default(memory_budget)
     training = Training.of(x, y, sample_weight, class_weight, strategy, tol, schedule, mesh)
     limit = training.limit(c)
-    training.use_kernel(kernel)
     solves = 1 + probability * calibration.FOLDS
+    training.use_kernel(kernel, solves=solves)
     with _progress_bar(progress, solves * training.work()) as training.report:
         model, starts = training.solve(limit, last=not probability)
         if probability:

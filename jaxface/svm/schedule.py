@@ -31,7 +31,8 @@ class Schedule:
 
     def fits_whole(self, size: int) -> bool:
         """Returns whether a problem is small enough to be given its own kernel matrix."""
-        return size <= self.working_set(size) or (size <= 512 and 8 * size**2 <= self.memory_budget)
+        affordable = size <= 1280 and 8 * size**2 * threads.cores() <= self.memory_budget
+        return size <= self.working_set(size) or (self.on_cpu and affordable)
 
     def lanes_within_budget(self, floats_per_problem: int) -> int:
         """Returns how many problems fit at once, allowing for float64 and a working copy."""

@@ -6,7 +6,7 @@ A plain fit solves once. Calibration and parameter searches solve the same rows 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ from jaxface import kernels
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface._core.labels import ClassLayout, weighted_layout
-from jaxface._core.linalg import matmul
+from jaxface._core.linalg import inner_products, matmul
 from jaxface._core.moments import weighted_mean
-from jaxface.svm import batch, eager, margins, problems
+from jaxface.svm import batch, eager, margins, problems, storage
 from jaxface.svm import gram as grams
 from jaxface.svm import model as models
 from jaxface.svm.dual import DualSolution
@@ -38,14 +38,13 @@ class _Prepared(NamedTuple):
     products: Array | None  # [N, N] of the rows, kept for other kernels
 
 
-@functools.partial(jax.jit, static_argnames=("store", "keep_products"))
+@functools.partial(jax.jit, static_argnames="keep")
 def _prepare(
     x: Array,
     weights: Array,
     kernel: kernels.Kernel,
     products: Array | None,
-    store: bool,
-    keep_products: bool,
+    keep: Literal["rows", "gram", "products"],
 ) -> _Prepared:
     if isinstance(kernel, kernels.Precomputed):
         return _Prepared(x[:, :0], jnp.zeros_like(x[0]), kernel, grams.from_matrix(x), None)
@@ -54,12 +53,12 @@ def _prepare(
     spread = matmul(weights / jnp.sum(weights), kernels.squared_norms(x - mean))
     kernel = kernels.with_default_gamma(kernel, spread / len(mean) + jnp.var(mean), len(mean))
     offset = mean if kernel.allows_centring else jnp.zeros_like(mean)
-    rows = x - offset
-    if keep_products and products is None:
-        products, made = (matmul(rows, rows.T),) * 2
-    else:
-        made = None
-    return _Prepared(rows, offset, kernel, grams.from_rows(kernel, rows, store, products), made)
+    rows, made = x - offset, None
+    if keep != "rows" and products is None and kernels.uses_products(kernel):
+        products = inner_products(rows)
+        made = products if keep == "products" else None
+    gram = grams.from_rows(kernel, rows, keep != "rows", products)
+    return _Prepared(rows, offset, kernel, gram, made)
 
 
 @dataclasses.dataclass
@@ -125,46 +124,34 @@ class Training:
         """Returns each row's bound on alpha [N]."""
         return inputs.as_positive(c, "c") * self.prices
 
-    def use_kernel(self, kernel: Any, *, share_products: bool = False) -> None:
-        """Sets the kernel. With `share_products`, later calls reuse the rows' inner products."""
-        self._kernel = kernels.as_kernel(kernel, self.x.shape[1], inputs.working_dtype(self.x))
+    def use_kernel(self, kernel: Any, *, solves: int = 1, more_kernels: bool = False) -> None:
+        """Sets the kernel for about so many `solves`. `more_kernels` reuse its inner products."""
+        dtype = inputs.working_dtype(self.x)
+        self._kernel = kernels.as_kernel(kernel, self.x.shape[1], dtype)
         if isinstance(kernel, kernels.Precomputed) and self.x.shape[0] != self.x.shape[1]:
             raise ValueError(f"a precomputed kernel must be square, not {list(self.x.shape)}")
+        self._job = job = storage.Job(
+            self.plan, self.rows, self.x.shape[1], self._kernel, self.schedule
+        )
+        keep = "rows"
+        if job.fits(dtype) and not job.prefers_rows() and job.gains_by_storing(solves):
+            keep = "products" if more_kernels and job.fits(dtype, matrices=2) else "gram"
         self._precise: _Prepared | None = None
-        self._prepared = self._prepare(inputs.working_dtype(self.x), share_products)
+        self._prepared = _prepare(
+            *self._sorted(self.x, self.weights, dtype), self._kernel, self._products, keep
+        )
         if self._prepared.products is not None:
             self._products = self._prepared.products
 
-    def sorted_rows(self, values: AnyArray) -> AnyArray:
+    def _sorted_rows(self, values: AnyArray) -> AnyArray:
         """Returns per-row values in class order, padded with zeros."""
         return chunks.pad_rows(inputs.take(values, self.layout.order), self.rows)
 
-    def _prepare(
-        self, dtype: np.dtype, share_products: bool = False, finishing: bool = False
-    ) -> _Prepared:
+    def _sorted(self, x: AnyArray, weights: AnyArray, dtype: np.dtype) -> tuple[AnyArray, AnyArray]:
         order = chunks.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
-        x = inputs.cast(inputs.take(self.x, order), dtype)
-        if isinstance(self._kernel, kernels.Precomputed):
-            x = x[:, order]
-        share = share_products and kernels.uses_products(self._kernel)
-        share = share and self._should_store(dtype, matrices=2)
-        store = share or self._should_store(dtype, 1, finishing)
-        products = self._products if share else None
-        return _prepare(x, self.sorted_rows(self.weights), self._kernel, products, store, share)
-
-    def _should_store(self, dtype: np.dtype, matrices: int, finishing: bool = False) -> bool:
-        """Returns whether the whole Gram matrix fits, and the problems would use most of it."""
-        features = self.x.shape[1]
-        floats = matrices * self.rows**2 * kernels.floats_per_value(self._kernel, features)
-        largest = self.plan.buckets[0].size
-        is_linear = isinstance(self._kernel, kernels.Linear)
-        low_rank = 4 * features <= largest if finishing else 16 * features <= largest
-        if is_linear and low_rank and (finishing or not self.schedule.fits_whole(largest)):
-            return False  # The rows themselves are the better factor, and the finisher needs them.
-        reused = matrices > 1 or not self.schedule.on_cpu or self.work() >= self.rows**2 / 2
-        many = len(self.layout.counts) > 8 or self.schedule.fits_whole(largest) or self.one_vs_rest
-        fits = floats * dtype.itemsize <= self.schedule.memory_budget
-        return fits and reused and (many or matrices > 1 or not self.schedule.on_cpu)
+        x = inputs.cast(chunks.take_rows(x, order), dtype)
+        is_square = isinstance(self._kernel, kernels.Precomputed)
+        return x[:, order] if is_square else x, self._sorted_rows(weights)
 
     def _data(self, prepared: _Prepared, limit: AnyArray) -> problems.Data:
         dtype = prepared.offset.dtype
@@ -173,11 +160,11 @@ class Training:
 
     def _precise_data(self, limit: AnyArray) -> problems.Data:
         if self._precise is None:
-            host = dataclasses.replace(
-                self, **jax.device_get({"x": self.x, "weights": self.weights, "tol": self.tol})
-            )
-            host._kernel = jax.device_get(self._kernel)
-            self._precise = host._prepare(np.dtype(np.float64), finishing=True)
+            x, weights, kernel = jax.device_get((self.x, self.weights, self._kernel))
+            job, dtype = self._job, np.dtype(np.float64)
+            store = job.fits(dtype) and not job.prefers_rows(finishing=True)
+            keep = "gram" if store and job.gains_by_storing(1) else "rows"
+            self._precise = _prepare(*self._sorted(x, weights, dtype), kernel, None, keep)
         return self._data(self._precise, np.asarray(limit))
 
     def solve(
@@ -187,7 +174,7 @@ class Training:
 
         The `last` solve frees the Gram matrix before it assembles the model.
         """
-        limit, buckets = self.sorted_rows(limit), self.plan.buckets
+        limit, buckets = self._sorted_rows(limit), self.plan.buckets
         data = self._data(self._prepared, limit)
         starts = starts or [None] * len(buckets)
         if inputs.is_traced(data, self.layout):
