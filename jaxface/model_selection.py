@@ -16,8 +16,8 @@ from jaxface._core import chunks, inputs, labels, threads
 from jaxface._core.inputs import AnyArray
 from jaxface.svm.training import Training
 
-# (weights [N], c, a warm start or None) -> (model, the next warm start)
-Fit = Callable[[np.ndarray, float, Any], tuple[Any, Any]]
+# (weights [N], c, a warm start or None, held-out rows [M]) -> (their labels, the next warm start)
+FoldFit = Callable[[np.ndarray, float, Any, np.ndarray], tuple[jax.Array, Any]]
 
 _MOST_ROWS_SIDE_BY_SIDE = 8192
 
@@ -66,11 +66,8 @@ class Search:
         return self.scores.mean(axis=-1)
 
     def predict(self, x: Any) -> jax.Array:
-        return _predict(self.model, x if self.basis is None else pca.transform(self.basis, x))
-
-
-def _predict(model: svm.Model | softmax.Classifier, x: Any) -> jax.Array:
-    return svm.predict(model, x) if isinstance(model, svm.Model) else softmax.predict(model, x)
+        model, z = self.model, x if self.basis is None else pca.transform(self.basis, x)
+        return svm.predict(model, z) if isinstance(model, svm.Model) else softmax.predict(model, z)
 
 
 def search(
@@ -138,19 +135,19 @@ def search(
     fitter = _Fitter(layout, classifier, strategy, class_weight, budget)
     truth = layout.classes[layout.codes]
 
-    def score_path(z: AnyArray, size: int, candidate: int, fit: Fit, fold: int) -> None:
+    def score_path(size: int, candidate: int, fit: FoldFit, fold: int) -> None:
         held_out, start = np.flatnonzero(masks[fold] == 0), None
         for index in np.argsort(grid["c"]):
-            model, start = fit(weights * masks[fold], grid["c"][index], start)
-            right = np.asarray(_predict(model, z[held_out])) == truth[held_out]
+            predicted, start = fit(weights * masks[fold], grid["c"][index], start, held_out)
+            right = np.asarray(predicted) == truth[held_out]
             scores[size, candidate, index, fold] = np.average(right, weights=weights[held_out])
             bar.update()
 
     def score_folds(together: np.ndarray) -> None:
         seen, solves = weights * masks[together].max(axis=0), len(together) * len(grid["c"])
         for size, z in enumerate(_reductions(x, grid["components"], whiten, seen)):
-            for candidate, fit in enumerate(fitter.fits(z, seen, candidates, solves)):
-                each(functools.partial(score_path, z, size, candidate, fit), together.tolist())
+            for candidate, fit in enumerate(fitter.fold_fits(z, seen, candidates, solves)):
+                each(functools.partial(score_path, size, candidate, fit), together.tolist())
 
     bar = tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress)
     with bar, threads.serial_blas(side_by_side):
@@ -161,8 +158,10 @@ def search(
     if best["components"] is not None:
         basis = pca.fit(x, best["components"], whiten=whiten, sample_weight=weights)
         x = inputs.as_rows(pca.transform(basis, x))
-    fit = next(fitter.fits(x, weights, [candidates[where[1]]], solves=1))
-    return Search(grid, scores, best, basis, fit(weights, best["c"], None)[0])
+    fitter = dataclasses.replace(fitter, memory_budget=chunks.memory_budget(memory_budget))
+    return Search(
+        grid, scores, best, basis, fitter.fit(x, weights, best["c"], candidates[where[1]])
+    )
 
 
 def _for_each(side_by_side: bool, function: Callable[[Any], None], items: Sequence[Any]) -> None:
@@ -207,31 +206,40 @@ class _Fitter:
     class_weight: Any
     memory_budget: int
 
-    def fits(
-        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], solves: int
-    ) -> Iterator[Fit]:
-        """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
+    def fit(
+        self, x: AnyArray, weights: np.ndarray, c: float, kernel: Any, start: Any = None
+    ) -> Any:
+        options = {
+            "c": c,
+            "sample_weight": weights,
+            "class_weight": self.class_weight,
+            "memory_budget": self.memory_budget,
+        }
         if self.classifier == "softmax":
-            yield from [functools.partial(self._fit_softmax, x)] * len(candidates)
+            return softmax.fit(x, self.layout, warm_start=start, **options)
+        return svm.fit(x, self.layout, kernel=kernel, strategy=self.strategy, **options)
+
+    def fold_fits(
+        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], solves: int
+    ) -> Iterator[FoldFit]:
+        """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
+
+        def fit_softmax(weights: np.ndarray, c: float, start: Any, held_out: np.ndarray) -> Any:
+            model = self.fit(x, weights, c, None, start)
+            return softmax.predict(model, x[held_out]), model
+
+        def fit_svm(weights: np.ndarray, c: float, start: Any, held_out: np.ndarray) -> Any:
+            by_class = labels.weighted_layout(self.layout, len(x), weights, self.class_weight)[2]
+            limit = inputs.as_positive(c, "c") * weights * by_class[self.layout.codes]
+            model, start, rows = training.solve_fold(limit, start, held_out)
+            svm.check(model)
+            return svm.predict(model, rows), start
+
+        if self.classifier == "softmax":
+            yield from [fit_softmax] * len(candidates)
             return
         schedule = svm.Schedule.default(self.memory_budget)
-        training = Training.of(x, self.layout, seen, None, self.strategy, 1e-3, schedule)
+        training = Training.of(x, self.layout, seen, self.class_weight, self.strategy, schedule)
         for kernel in candidates:
             training.use_kernel(kernel, solves=solves, more_kernels=len(candidates) > 1)
-            yield functools.partial(self._fit_svm, training)
-
-    def _fit_softmax(
-        self, x: AnyArray, weights: np.ndarray, c: float, start: Any
-    ) -> tuple[Any, Any]:
-        options = {"class_weight": self.class_weight, "memory_budget": self.memory_budget}
-        model = softmax.fit(x, self.layout, c=c, sample_weight=weights, warm_start=start, **options)
-        return model, model
-
-    def _fit_svm(
-        self, training: Training, weights: np.ndarray, c: float, start: Any
-    ) -> tuple[Any, Any]:
-        by_class = labels.weighted_layout(self.layout, len(weights), weights, self.class_weight)[2]
-        limit = inputs.as_positive(c, "c") * weights * by_class[self.layout.codes]
-        model, start = training.solve(limit, start)
-        svm.check(model)
-        return model, start
+            yield fit_svm

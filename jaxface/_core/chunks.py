@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -141,12 +142,10 @@ def map_rows(
     if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
         size = max(size, min(_LEAST_PIECE, power_of_two(len(x)) // cores()))
 
-    def run(start: int) -> np.ndarray:
-        piece = x[start : start + size]
-        result = _map_rows(function, parameters, pad_rows(piece, size), min(size, chunk))
-        return np.asarray(result)[: len(piece)]
+    def run(rows: slice) -> jax.Array:
+        return _map_rows(function, parameters, pad_rows(x[rows], size), min(size, chunk))
 
-    return np.concatenate(in_threads(run, range(0, max(len(x), 1), size)))
+    return in_pieces(run, len(x), size)
 
 
 def _map_in_numpy(function: Callable[..., Any], parameters: Any, x: np.ndarray, chunk: int) -> Any:
@@ -155,12 +154,10 @@ def _map_in_numpy(function: Callable[..., Any], parameters: Any, x: np.ndarray, 
     if work < _WORK_WORTH_A_THREAD and len(x) <= chunk:
         return function(parameters, inputs.cast(x, dtype))
     size = -(-len(x) // (-(-len(x) // (chunk * cores())) * cores()))
-
-    def run(start: int) -> np.ndarray:
-        return function(parameters, inputs.cast(x[start : start + size], dtype))
-
     with serial_blas():
-        return np.concatenate(map_in_threads(run, range(0, len(x), size)))
+        return in_pieces(
+            lambda rows: function(parameters, inputs.cast(x[rows], dtype)), len(x), size
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
@@ -183,3 +180,26 @@ def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
             return function(item)
 
     return map_in_threads(run, items)
+
+
+def in_pieces(function: Callable[[slice], Any], count: int, length: int) -> Any:
+    """Runs a function on slices of `count` rows on all cores, and joins its pytrees in NumPy.
+
+    The last slice may reach past the end. Results for such rows are dropped.
+    """
+    if count <= length:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], function(slice(0, length)))
+    joined, allocating = None, threading.Lock()
+
+    def run(start: int) -> None:
+        nonlocal joined
+        rows = slice(start, start + length)
+        piece = jax.tree.map(np.asarray, function(rows))
+        with allocating:
+            if joined is None:
+                joined = jax.tree.map(lambda a: empty((count, *a.shape[1:]), a.dtype), piece)
+        for whole, leaf in zip(*map(jax.tree.leaves, (joined, piece)), strict=True):
+            whole[rows] = leaf[: count - start]
+
+    in_threads(run, range(0, count, length))
+    return joined

@@ -1,6 +1,7 @@
 """The learnt steps after the descriptor: an optional projection, then a classifier."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,32 +44,51 @@ class Pipeline:
         return Pipeline(self.basis, dataclasses.replace(model, groups=(), **nothing))  # type: ignore[arg-type]
 
 
-def fitter(rows: np.ndarray, y: np.ndarray, options: Options) -> Callable[[np.ndarray], Pipeline]:
-    """Returns a function that fits a pipeline to the rows whose weight [N] is one."""
-    if options.features in ("eigenfaces", "fisherfaces"):
-        return lambda weights: _fit_projected(rows, y, weights, options)
-    if options.classifier == "softmax":
-        return lambda weights: Pipeline(None, _fit_classifier(rows, y, weights, options))
-    # Every fit shares one Gram matrix, and starts from the first one's solution.
-    training = Training.of(rows, y, None, None, options.strategy, 1e-3, svm.Schedule.default())
+# Training weights [N] -> `Pipeline.match` of the rows of zero weight, by a fit to the others.
+MatchHeldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def fit(rows: np.ndarray, y: np.ndarray, options: Options) -> tuple[Pipeline, MatchHeldOut]:
+    """Fits a pipeline to all the rows. Also returns the means to cross-validate it."""
+    if options.classifier == "svm" and options.features in ("patches", "raw"):
+        return _fit_on_one_gram_matrix(rows, y, options)
+    refit = functools.partial(_fit_afresh, rows, y, options)
+    return refit(np.ones(len(y), np.float32)), lambda mask: refit(mask).match(rows[mask == 0])
+
+
+def _fit_on_one_gram_matrix(
+    rows: np.ndarray, y: np.ndarray, options: Options
+) -> tuple[Pipeline, MatchHeldOut]:
+    training = Training.of(rows, y, None, None, options.strategy, svm.Schedule.default())
     training.use_kernel(options.make_kernel(), solves=_USUAL_FITS)
-    starts: list[Any] = [
-        np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets
-    ]
+    limit = training.limit(options.c)
+    # Starting from zeros, and not from nothing, gives this fit the folds' program.
+    zeros = [np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets]
+    model, starts = training.solve(limit, zeros)
+    svm.check(model)
 
-    def fit(weights: np.ndarray) -> Pipeline:
-        model, betas = training.solve(training.limit(options.c) * weights, starts)
+    def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        model, _, held_out = training.solve_fold(limit * mask, starts, np.flatnonzero(mask == 0))
         svm.check(model)
-        if weights.all():
-            starts[:] = betas
-        return Pipeline(None, model)
+        return Pipeline(None, model).match(held_out)
 
-    return fit
+    return Pipeline(None, model), match_held_out
 
 
-def _fit_projected(
-    rows: np.ndarray, y: np.ndarray, weights: np.ndarray, options: Options
-) -> Pipeline:
+def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> Pipeline:
+    basis = (
+        None if options.features in ("patches", "raw") else _fit_basis(rows, y, options, weights)
+    )
+    z, c = rows if basis is None else pca.transform(basis, rows), options.c
+    if options.classifier == "softmax":
+        return Pipeline(basis, softmax.fit(z, y, c=c, sample_weight=weights))
+    kernel, strategy = options.make_kernel(), options.strategy
+    return Pipeline(
+        basis, svm.fit(z, y, c=c, kernel=kernel, strategy=strategy, sample_weight=weights)
+    )
+
+
+def _fit_basis(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> pca.Basis:
     is_fisher = options.features == "fisherfaces"
     count = options.components or min(
         features.FISHER_COMPONENTS if is_fisher else _EIGENFACES, *rows.shape
@@ -76,14 +96,5 @@ def _fit_projected(
     count = min(count, len(rows))  # Forgetting someone can leave fewer photos than components.
     x, codes, padded = (chunks.pad_rows(a, chunks.padded_length(rows)) for a in (rows, y, weights))
     if is_fisher:
-        basis = features.fit_fisherfaces(x, codes, count, sample_weight=padded)
-    else:
-        basis = pca.fit(x, count, sample_weight=padded)
-    return Pipeline(basis, _fit_classifier(pca.transform(basis, rows), y, weights, options))
-
-
-def _fit_classifier(z: Any, y: np.ndarray, weights: np.ndarray, options: Options) -> Any:
-    if options.classifier == "svm":
-        kernel, strategy = options.make_kernel(), options.strategy
-        return svm.fit(z, y, c=options.c, kernel=kernel, strategy=strategy, sample_weight=weights)
-    return softmax.fit(z, y, c=options.c, sample_weight=weights)
+        return features.fit_fisherfaces(x, codes, count, sample_weight=padded)
+    return pca.fit(x, count, sample_weight=padded)

@@ -110,17 +110,10 @@ def _fit(x: np.ndarray, labels: Any, options: Options, filters: Any, progress: b
     if options.features == "patches" and filters is None:
         filters = features.fit_patch_filters(x)
     rows = _rows(x, filters, options)
-    fit = pipeline.fitter(rows, y, options)
-    fitted = fit(np.ones(len(y), np.float32)).for_prediction()
-    return Recognizer(
-        options,
-        names,
-        x,
-        y,
-        filters,
-        fitted,
-        validation.validate(fit, rows, y, names, options, progress),
-    )
+    fitted, match_held_out = pipeline.fit(rows, y, options)
+    fitted = fitted.for_prediction()
+    estimates = validation.validate(match_held_out, rows, y, names, options, progress)
+    return Recognizer(options, names, x, y, filters, fitted, estimates)
 
 
 def _prepared(data: Dataset, options: Options) -> tuple[np.ndarray, Options]:

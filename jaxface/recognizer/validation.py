@@ -4,14 +4,13 @@ import collections
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 import tqdm
 
 from jaxface import model_selection
 from jaxface.recognizer.options import Options
-from jaxface.recognizer.pipeline import Pipeline
+from jaxface.recognizer.pipeline import MatchHeldOut
 
 _PHOTO_FOLDS = 5
 _PEOPLE_FOLDS = 10
@@ -92,7 +91,7 @@ def _warn_of_twins(
 
 
 def validate(
-    fit: Callable[[np.ndarray], Pipeline],
+    match_held_out: MatchHeldOut,
     rows: np.ndarray,
     y: np.ndarray,
     names: tuple[str, ...],
@@ -108,7 +107,7 @@ def validate(
         masks.extend(model_selection.grouped_folds(y, y, groups, seed=options.seed))
     outcomes = [np.zeros((4, 0))]
     for mask in tqdm.tqdm(masks, desc="Validating", unit="fit", delay=1, disable=not progress):
-        best, scores = fit(mask).match(rows[held_out := mask == 0])
+        (best, scores), held_out = match_held_out(mask), mask == 0
         outcomes.append(np.stack([scores, y[held_out], best, np.bincount(y, mask)[y[held_out]]]))
     scores, true, best, photos_seen = np.hstack(outcomes)
     is_right, is_stranger = best == true, photos_seen == 0

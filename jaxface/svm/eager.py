@@ -3,7 +3,6 @@
 import functools
 import math
 import queue
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,26 +48,15 @@ def _in_jobs(
     """Runs `function` on all cores, on `length` problems of a bucket and `extra` at a time."""
     count, work = len(bucket.pairs), problems.work_of(bucket.size)
 
-    results: list[Any] = []
-    allocating = threading.Lock()
+    def run(rows: slice) -> Any:
+        # The last job is filled up with repeats, so that all jobs have one shape.
+        index = np.arange(rows.start, rows.stop) % count if rows.stop > count else rows
+        result = function(*jax.tree.map(lambda a: a[index], (bucket, extra)))
+        result = jax.tree.map(np.asarray, result)
+        report((min(rows.stop, count) - rows.start) * work)
+        return result
 
-    def run(first: int) -> None:
-        # The last job ends at the bucket's end, so that all jobs have one shape.
-        start = min(first, count - length)
-        part = jax.tree.map(lambda rows: rows[start : start + length], (bucket, extra))
-        leaves, structure = jax.tree.flatten(function(*part))
-        leaves = [np.asarray(leaf) for leaf in leaves]
-        with allocating:
-            if not results:
-                results.extend(
-                    [structure, [np.empty((count, *a.shape[1:]), a.dtype) for a in leaves]]
-                )
-        for whole, leaf in zip(results[1], leaves, strict=True):
-            whole[first : start + length] = leaf[first - start :]
-        report((start + length - first) * work)
-
-    chunks.in_threads(run, range(0, count, length))
-    return jax.tree.unflatten(*results)
+    return chunks.in_pieces(run, count, length)
 
 
 def _descend(

@@ -19,7 +19,7 @@ from jaxface.svm import gram as grams
 from jaxface.svm.dual import DualSolution
 from jaxface.svm.model import Model
 from jaxface.svm.schedule import Schedule
-from jaxface.svm.training import Training
+from jaxface.svm.training import TOL, Starts, Training
 
 _LINEAR = kernels.Linear()
 
@@ -33,7 +33,7 @@ def fit(
     strategy: str = "ovo",
     class_weight: Any = None,
     sample_weight: Any = None,
-    tol: Any = 1e-3,
+    tol: Any = TOL,
     probability: bool = False,
     mesh: Mesh | None = None,
     memory_budget: int | None = None,
@@ -70,7 +70,7 @@ def fit(
         ValueError: If the input is malformed or not finite.
     """
     schedule = schedule or Schedule.default(memory_budget)
-    training = Training.of(x, y, sample_weight, class_weight, strategy, tol, schedule, mesh)
+    training = Training.of(x, y, sample_weight, class_weight, strategy, schedule, tol, mesh)
     limit = training.limit(c)
     solves = 1 + probability * calibration.FOLDS
     training.use_kernel(kernel, solves=solves)
@@ -95,15 +95,15 @@ def _progress_bar(wanted: bool, total: float) -> Iterator[eager.Report]:
         yield bar.update
 
 
-def _calibrate(training: Training, limit: AnyArray, starts: list[AnyArray]) -> Array:
+def _calibrate(training: Training, limit: AnyArray, starts: Starts) -> Array:
     """Returns Platt's slope, from folds that deal out the rows in class order."""
     layout, folds, held_out = training.layout, calibration.FOLDS, []
     fold_of_row = inputs.take(np.arange(len(limit)) % folds, layout.order.argsort())
     rows = -(-len(limit) // folds)
     for fold in range(folds):
-        model, _ = training.solve(limit * (fold_of_row != fold), starts)
         index = chunks.pad_rows(layout.order[fold::folds], rows)
-        x, codes, weights = (inputs.take(a, index) for a in (training.x, layout.codes, limit))
+        model, _, x = training.solve_fold(limit * (fold_of_row != fold), starts, index)
+        codes, weights = inputs.take(layout.codes, index), inputs.take(limit, index)
         chunk = margins.chunk_rows(model, training.schedule.memory_budget)
         lead = calibration.leads(margins.evaluator_of(model), x, codes, chunk)
         real = np.arange(rows) < len(layout.order[fold::folds])
@@ -113,7 +113,7 @@ def _calibrate(training: Training, limit: AnyArray, starts: list[AnyArray]) -> A
 
 
 def solve_dual(
-    gram: Any, signs: Any, upper: Any, *, tol: Any = 1e-3, schedule: Schedule | None = None
+    gram: Any, signs: Any, upper: Any, *, tol: Any = TOL, schedule: Schedule | None = None
 ) -> DualSolution:
     """Maximises sum(alpha) - alpha'H alpha / 2 with 0 <= alpha <= upper and signs'alpha = 0.
 

@@ -18,7 +18,7 @@ from jaxface import kernels
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface._core.labels import ClassLayout, weighted_layout
-from jaxface._core.linalg import inner_products, matmul
+from jaxface._core.linalg import LONG_ROW, inner_products, matmul
 from jaxface._core.moments import weighted_mean
 from jaxface.svm import batch, eager, margins, problems, storage
 from jaxface.svm import gram as grams
@@ -27,7 +27,10 @@ from jaxface.svm.dual import DualSolution
 from jaxface.svm.model import Model
 from jaxface.svm.schedule import Schedule
 
+TOL = 1e-3  # LIBSVM's default
 _HARMLESS_MARGIN_ERROR = 2e-3
+
+Starts = Sequence[Any]  # each bucket's beta [B, size]
 
 
 class _Prepared(NamedTuple):
@@ -36,6 +39,13 @@ class _Prepared(NamedTuple):
     kernel: kernels.Kernel
     gram: grams.Gram
     products: Array | None  # [N, N] of the rows, kept for other kernels
+
+
+class _Solved(NamedTuple):
+    limit: AnyArray  # sorted
+    solutions: list[DualSolution]  # of each bucket
+    refined: bool  # whether they are in float64
+    starts: Starts
 
 
 @functools.partial(jax.jit, static_argnames="keep")
@@ -83,8 +93,8 @@ class Training:
         sample_weight: Any,
         class_weight: Any,
         strategy: str,
-        tol: Any,
         schedule: Schedule,
+        tol: Any = TOL,
         mesh: Mesh | None = None,
     ) -> Self:
         """Checks the arguments of `svm.fit`."""
@@ -168,43 +178,68 @@ class Training:
         return self._data(self._precise, np.asarray(limit))
 
     def solve(
-        self, limit: AnyArray, starts: Sequence[Any] | None = None, *, last: bool = False
-    ) -> tuple[Model, list[AnyArray]]:
+        self, limit: AnyArray, starts: Starts | None = None, *, last: bool = False
+    ) -> tuple[Model, Starts]:
         """Fits a model with 0 <= alpha <= limit [N]. Also returns `starts` for a similar solve.
 
         The `last` solve frees the Gram matrix before it assembles the model.
         """
+        solved = self._solve(limit, starts)
+        if last:
+            self._prepared = self._prepared._replace(gram=None)  # type: ignore[arg-type]
+        return self._model(solved), solved.starts
+
+    def solve_fold(
+        self, limit: AnyArray, starts: Starts | None, held_out: AnyArray
+    ) -> tuple[Model, Starts, AnyArray]:
+        """Does what `solve` does, and returns the rows `held_out` [M] as that model takes them.
+
+        Long rows are replaced by their kernel values, where those are stored already.
+        """
+        solved, gram = self._solve(limit, starts), self._prepared.gram
+        is_long = self._prepared.rows.shape[1] >= LONG_ROW
+        if solved.refined or not is_long or not isinstance(gram, grams.Stored):
+            return self._model(solved), solved.starts, inputs.take(self.x, held_out)
+        nothing, offset = (
+            np.zeros((self.rows, 0), np.float32),
+            np.zeros(self.rows, gram.scale.dtype),
+        )
+        model = self._assemble(
+            _Prepared(nothing, offset, kernels.Precomputed(), gram, None), solved
+        )
+        model = dataclasses.replace(
+            model, offset=offset, support=np.arange(self.rows, dtype=np.int32)
+        )
+        positions = inputs.take(self.layout.order.argsort(), held_out)
+        return model, solved.starts, inputs.take(inputs.as_floats(gram.matrix, "gram"), positions)
+
+    def _solve(self, limit: AnyArray, starts: Starts | None) -> _Solved:
         limit, buckets = self._sorted_rows(limit), self.plan.buckets
         data = self._data(self._prepared, limit)
-        starts = starts or [None] * len(buckets)
+        starts, refined = starts or [None] * len(buckets), False
         if inputs.is_traced(data, self.layout):
             solutions = [
                 batch.solve(data, bucket, start, self.schedule, self.mesh)
                 for bucket, start in zip(buckets, starts, strict=True)
             ]
-            model = self._assemble(self._prepared, limit, solutions)
-            return model, [solution.beta for solution in solutions]
-        precise = functools.partial(self._precise_data, limit)
-        solutions, refined = eager.solve(
-            data, buckets, starts, self.schedule, self.mesh, precise, self.report
-        )
-        dtype = data.limit.dtype
-        if last:
-            del data
-            self._prepared = self._prepared._replace(gram=None)  # type: ignore[arg-type]
-        if refined:
-            model = self._assemble_refined(np.asarray(limit), solutions)
         else:
-            model = models.compact(self._assemble(self._prepared, limit, solutions))
-        return model, [inputs.cast(solution.beta, dtype) for solution in solutions]
+            precise = functools.partial(self._precise_data, limit)
+            solutions, refined = eager.solve(
+                data, buckets, starts, self.schedule, self.mesh, precise, self.report
+            )
+        starts = [inputs.cast(solution.beta, data.limit.dtype) for solution in solutions]
+        return _Solved(limit, solutions, refined, starts)
+
+    def _model(self, solved: _Solved) -> Model:
+        if solved.refined:
+            return self._assemble_refined(solved._replace(limit=np.asarray(solved.limit)))
+        model = self._assemble(self._prepared, solved)
+        return model if inputs.is_traced(model) else models.compact(model)
 
     def _assemble(
-        self,
-        prepared: _Prepared,
-        limit: AnyArray,
-        solutions: Sequence[DualSolution],
-        prefer_weights: bool = False,
+        self, prepared: _Prepared, solved: _Solved, prefer_weights: bool = False
     ) -> Model:
+        limit, solutions = solved.limit, solved.solutions
         counts = np.array(self.layout.counts, np.int32)
         coef, bias, info = models.gather_solutions(
             solutions, self.plan.places, self.edges, self.rows, self.one_vs_rest
@@ -236,14 +271,14 @@ class Training:
             model = dataclasses.replace(model, weights=weights)
         return model
 
-    def _assemble_refined(self, limit: np.ndarray, solutions: Sequence[DualSolution]) -> Model:
+    def _assemble_refined(self, solved: _Solved) -> Model:
         """Assembles in float64, then rounds to the working precision if the margins survive it."""
         assert self._precise is not None
         dtype = self._prepared.offset.dtype
-        rounding = max(float(np.max(solution.rounding)) for solution in solutions)
+        rounding = max(float(np.max(solution.rounding)) for solution in solved.solutions)
         fragile = not rounding * np.finfo(dtype).eps / np.finfo(float).eps < _HARMLESS_MARGIN_ERROR
         with chunks.float64_on_host():
-            model = models.compact(self._assemble(self._precise, limit, solutions, fragile))
+            model = models.compact(self._assemble(self._precise, solved, fragile))
             model = jax.device_get(model)
         if fragile and model.weights is None and dtype != np.float64:
             return dataclasses.replace(model, needs_float64=True)
