@@ -1,6 +1,4 @@
-import sys
-
-from jaxface.cli import main
+from jaxface.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -1,6 +1,5 @@
 """scikit-learn estimators over the functions of this package. They need the `sklearn` extra."""
 
-import numbers
 from typing import Any, Self
 
 import jax
@@ -17,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxface import kernels, pca, softmax, svm
-from jaxface._core import chunks, inputs
+from jaxface._core import inputs
 
 _FLOATS = [np.float32, np.float64]
 
@@ -258,16 +257,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         key = None
         if self.random_state is not None:
             key = jax.random.key(check_random_state(self.random_state).randint(2**31))
-        weights, rows = inputs.as_weights(sample_weight, len(X)), len(X)
-        # Rows of zero weight give folds of nearly the same size one program.
-        if isinstance(self.n_components, numbers.Integral) and self.n_components <= min(X.shape):
-            rows = chunks.padded_length(X)
+        weights = inputs.as_weights(sample_weight, len(X))
         self.basis_ = pca.fit(
-            chunks.pad_rows(X, rows),
+            X,
             self.n_components,
             method=method.get(self.svd_solver, self.svd_solver),
             whiten=self.whiten,
-            sample_weight=chunks.pad_rows(weights, rows),
+            sample_weight=weights,
             key=key,
         )
         self.mean_, self.components_ = np.array(self.basis_.mean), np.array(self.basis_.components)

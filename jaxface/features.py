@@ -154,8 +154,9 @@ def fit_fisherfaces(
     x = inputs.as_rows(x)
     layout, weights, _ = labels.weighted_layout(y, len(x), sample_weight, None)
     basis = pca.fit(x, components or min(FISHER_COMPONENTS, *x.shape), sample_weight=weights)
-    members = layout.codes == jnp.arange(len(layout.counts))[:, None]
-    return _discriminant(basis, pca.transform(basis, x), members, weights)
+    rows = (inputs.as_rows(pca.transform(basis, x)), layout.codes, weights)
+    z, codes, weights = (chunks.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
+    return _discriminant(basis, z, codes == np.arange(len(layout.counts))[:, None], weights)
 
 
 @jax.jit

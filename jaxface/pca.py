@@ -77,9 +77,13 @@ def fit(
     with threads.serial_blas(eager and chunks.on_cpu() and not factors_large):
         if method == "covariance":
             mean, scatter = moments.scatter(x, weights)
-            basis = _from_covariance(mean, scatter, weights, key, count, whiten)
+            basis = _from_covariance(mean, scatter, weights.sum(), key, count, whiten)
         else:
-            basis = _from_rows(x, weights, key, count, method, whiten)
+            rows = chunks.padded_length(x)
+            centred, mean = moments.centred(x, weights, rows, exactly=True)
+            basis = _from_rows(
+                centred, mean, chunks.pad_rows(weights, rows), key, count, method, whiten
+            )
         failed = eager and not np.isfinite(np.asarray(basis.total_variance))
     if failed:
         inputs.require_finite(x)
@@ -182,19 +186,23 @@ def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten:
 
 @functools.partial(jax.jit, static_argnames=("count", "whiten"))
 def _from_covariance(
-    mean: Array, scatter: Array, weights: Array, key: Array | None, count: int, whiten: bool
+    mean: Array, scatter: Array, rows: Array, key: Array | None, count: int, whiten: bool
 ) -> Basis:
     values, vectors = spectral.top_eigh(scatter, count, key)
-    return _basis(mean, values, vectors, jnp.trace(scatter), weights, whiten)
+    return _basis(mean, values, vectors, jnp.trace(scatter), rows, whiten)
 
 
 @functools.partial(jax.jit, static_argnames=("count", "method", "whiten"))
 def _from_rows(
-    x: Array, weights: Array, key: Array | None, count: int, method: str, whiten: bool
+    centred: Array,
+    mean: Array,
+    weights: Array,
+    key: Array | None,
+    count: int,
+    method: str,
+    whiten: bool,
 ) -> Basis:
-    weights = weights.astype(x.dtype)
-    mean = moments.weighted_mean(x, weights)
-    centred = x - mean
+    weights = weights.astype(centred.dtype)
     if method == "gram":
         values, components = spectral.by_gram(centred, weights, count, key)
     elif method == "svd":
@@ -202,16 +210,15 @@ def _from_rows(
     else:
         values, components = spectral.by_subspace(centred, weights, count, key)
     total = matmul(weights, jnp.sum(centred * centred, axis=1))
-    return _basis(mean, values, components, total, weights, whiten)
+    return _basis(mean, values, components, total, jnp.sum(weights), whiten)
 
 
 def _basis(
-    mean: Array, values: Array, components: Array, total: Array, weights: Array, whiten: bool
+    mean: Array, values: Array, components: Array, total: Array, rows: Array, whiten: bool
 ) -> Basis:
     """Turns eigenvalues of the scatter matrix into variances, and fixes the components' signs."""
     # Weights count rows. If they sum to one or less they are shares, and nothing is corrected.
-    rows = jnp.sum(weights.astype(mean.dtype))
-    freedom = jnp.maximum(rows - 1, jnp.minimum(rows, 1))
+    freedom = jnp.maximum(rows - 1, jnp.minimum(rows, 1)).astype(mean.dtype)
     # Of entries that tie but for rounding the first decides, so that every method agrees.
     size = jnp.abs(components)
     largest = jnp.argmax(size >= (1 - 1e-4) * jnp.max(size, axis=1, keepdims=True), axis=1)

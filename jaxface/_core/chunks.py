@@ -58,9 +58,9 @@ def round_up(size: int, at_least: int = 1, most_step: int = 2**30) -> int:
     return -(-int(size) // step) * step
 
 
-def padded_length(x: np.ndarray) -> int:
-    """Returns the rows to pad `x` to so that near sizes compile once, unless the copy is dear."""
-    return round_up(len(x), 8) if x.size < 2**24 else len(x)
+def padded_length(x: AnyArray) -> int:
+    """Returns the rows to pad `x` to so that near sizes compile once, if it is on the host."""
+    return round_up(len(x), 8, 4096) if isinstance(x, np.ndarray) else len(x)
 
 
 def power_of_two(size: int) -> int:

@@ -1,5 +1,6 @@
 """Weighted means and scatter matrices of rows, always taken about the centre."""
 
+import functools
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ def weighted_mean(x: Array, weights: Array) -> Array:
     return rough + matmul(shares, x - rough)
 
 
+@np.errstate(all="ignore")
 def _rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns a sample's mean, so near the true one that correcting for it cancels no digits."""
     running = np.cumsum(weights, dtype=float)
@@ -28,26 +30,39 @@ def _rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
 
 
-def centred(x: AnyArray, weights: AnyArray, rows: int) -> tuple[AnyArray, AnyArray]:
-    """Returns x [N, D] less a constant near its mean, padded to `rows`, and that constant [D]."""
+def centred(
+    x: AnyArray, weights: AnyArray, rows: int, *, exactly: bool
+) -> tuple[AnyArray, AnyArray]:
+    """Returns x [N, D] less its mean, padded with zeros to `rows`, and that mean [D].
+
+    Unless `exactly`, the mean may be a rough one, which derivatives take as a constant.
+    """
     if not _on_host(x, weights):
-        return _centred(x, weights, rows)
+        return _centred(x, weights, rows, exactly)
     result = chunks.empty((rows, x.shape[1]), inputs.working_dtype(x))
     result[len(x) :] = 0
+    length = max(2**21 // x.shape[1], 1)
+    pieces = [slice(start, min(start + length, len(x))) for start in range(0, len(x), length)]
 
     @np.errstate(all="ignore")
-    def subtract(start: int) -> None:
-        np.subtract(x[start : start + piece], mean, out=result[: len(x)][start : start + piece])
+    def subtract(source: np.ndarray, mean: np.ndarray, piece: slice) -> Any:
+        np.subtract(source[piece], mean, out=result[piece])
+        return weights[piece].astype(result.dtype) @ result[piece] if exactly else 0
 
+    mean = _rough_mean(x, weights)
+    sums = threads.map_in_threads(functools.partial(subtract, x, mean), pieces)
+    if not exactly:
+        return result, mean
     with np.errstate(all="ignore"):
-        mean, piece = _rough_mean(x, weights), max(2**21 // x.shape[1], 1)
-    threads.map_in_threads(subtract, range(0, len(x), piece))
-    return result, mean
+        shift = (sum(sums) / weights.sum(dtype=float)).astype(result.dtype)
+        threads.map_in_threads(functools.partial(subtract, result, shift), pieces)
+        return result, mean + shift
 
 
-@jax.jit(static_argnames="rows")
-def _centred(x: Array, weights: Array, rows: int) -> tuple[Array, Array]:
-    mean = lax.stop_gradient(matmul((weights / jnp.sum(weights)).astype(x.dtype), x))
+@jax.jit(static_argnames=("rows", "exactly"))
+def _centred(x: Array, weights: Array, rows: int, exactly: bool) -> tuple[Array, Array]:
+    mean = weighted_mean(x, weights.astype(x.dtype))
+    mean = mean if exactly else lax.stop_gradient(mean)
     return chunks.pad_rows(x - mean, rows), mean
 
 
@@ -71,9 +86,11 @@ def _scatter(x: Array, weights: Array) -> tuple[Array, Array]:
     return mean, symmetric_product(x, weights, mean)
 
 
-def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[np.ndarray, ...]:
+def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """Spares a copy of all the rows to JAX, and uses NumPy's symmetric product, which XLA lacks."""
-    dtype = inputs.working_dtype(x)
+    dtype, piece = inputs.working_dtype(x), max(2**20 // x.shape[1], 2048)
+    piece = min(piece, len(x) if x.size < 2**18 else -(-len(x) // threads.workers()))
+    starts = np.arange(0, len(x), piece)
 
     @np.errstate(all="ignore")
     def sums(starts: np.ndarray) -> tuple[Any, Any]:
@@ -89,7 +106,7 @@ def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[
 
     with np.errstate(all="ignore"), threads.serial_blas():
         centre = _rough_mean(x, weights)
-        shares = np.array_split(np.arange(0, len(x), piece), threads.workers())
+        shares = np.array_split(starts, min(threads.workers(), len(starts)))
         linear, square = map(sum, zip(*threads.map_in_threads(sums, shares), strict=True))
         shift = (linear / weights.sum(dtype=float)).astype(dtype)
         return centre + shift, square - np.outer(shift, linear)
@@ -97,7 +114,4 @@ def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray, piece: int) -> tuple[
 
 def scatter(x: AnyArray, weights: AnyArray) -> tuple[AnyArray, ...]:
     """Returns the mean [D] and the scatter matrix [D, D] of rows [N, D]."""
-    piece = max(2**20 // x.shape[1], 2048)
-    if _on_host(x, weights) and len(x) > 4 * piece:
-        return _scatter_in_pieces(x, weights, piece)
-    return _scatter(x, weights)
+    return (_scatter_in_pieces if _on_host(x, weights) else _scatter)(x, weights)

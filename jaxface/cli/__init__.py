@@ -1,5 +1,6 @@
 """The `jaxface` command. Subcommands import the library when they run, so `--help` is instant."""
 
+import gc
 import os
 import sys
 import warnings
@@ -62,3 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         output.note("jaxface: interrupted")
         return 130
     return 0
+
+
+def program() -> NoReturn:
+    """Runs `main` as a whole process, without searching JAX's many objects for garbage."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

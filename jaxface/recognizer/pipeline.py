@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jaxface import features, pca, softmax, svm
-from jaxface._core import chunks
 from jaxface.recognizer.options import Options
 from jaxface.svm.training import Training
 
@@ -94,7 +93,6 @@ def _fit_basis(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.nd
         features.FISHER_COMPONENTS if is_fisher else _EIGENFACES, *rows.shape
     )
     count = min(count, len(rows))  # Forgetting someone can leave fewer photos than components.
-    x, codes, padded = (chunks.pad_rows(a, chunks.padded_length(rows)) for a in (rows, y, weights))
     if is_fisher:
-        return features.fit_fisherfaces(x, codes, count, sample_weight=padded)
-    return pca.fit(x, count, sample_weight=padded)
+        return features.fit_fisherfaces(rows, y, count, sample_weight=weights)
+    return pca.fit(rows, count, sample_weight=weights)

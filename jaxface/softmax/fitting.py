@@ -116,7 +116,7 @@ def _solve(
     *arguments: Any,
 ) -> _Fitted:
     """Pads and centres the rows for `full_batch.fit`, which takes the other arguments."""
-    rows = chunks.round_up(len(x), 8, 4096) if isinstance(x, np.ndarray) else len(x)
+    rows = chunks.padded_length(x)
     sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
     pieces = 1
     if not sharded and 16 * rows * classes > min(chunks.memory_budget(memory_budget), 2**26):
@@ -128,8 +128,8 @@ def _solve(
     padded = (chunks.pad_rows(leaf, rows) for leaf in (codes, weights))
     factors_large = in_span and rows > threads.LARGEST_SERIAL
     with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64 and not factors_large):
-        fitted = full_batch.fit(*moments.centred(x, weights, rows), *padded, *arguments, settings)
-        return jax.block_until_ready(fitted)
+        centred = moments.centred(x, weights, rows, exactly=False)
+        return jax.block_until_ready(full_batch.fit(*centred, *padded, *arguments, settings))
 
 
 def _is_doubtful(info: Info, tol: AnyArray) -> bool:

@@ -108,11 +108,11 @@ def fit(
     """Returns the weights [D, K], the bias [K] and the info, from rows less a rough `mean`."""
     total = jnp.sum(weights, dtype=x.dtype)
     shares = weights.astype(x.dtype) / total
-    rows = (leaf.reshape(settings.chunks, -1, *leaf.shape[1:]) for leaf in (x, codes, shares))
     class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(shares)
     variances = lax.stop_gradient(jnp.sum(x**2 * shares[:, None], axis=0))
     penalty = 1 / c.astype(x.dtype) / total
-    problem = Problem(*rows, variances, class_shares, penalty, settings.reference_class)
+    x, codes, shares = (a.reshape(settings.chunks, -1, *a.shape[1:]) for a in (x, codes, shares))
+    problem = Problem(x, codes, shares, variances, class_shares, penalty, settings.reference_class)
     first = None
     if start is not None:
         is_present = start[1] > objective.ABSENT_LOGIT / 2

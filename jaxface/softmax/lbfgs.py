@@ -82,10 +82,11 @@ def solve(
         origin = jnp.zeros_like(progress.parameters)
         return lax.while_loop(unfinished, step, (progress, origin, optimiser.init(origin)))[0]
 
-    def first_guess(steps: Array, *line: Array) -> Array:
+    def first_guess(steps: Array, prior: Array, direction: Array) -> Array:
         if start is not None:
             return jnp.ones_like(tol)
-        search = functools.partial(line_search.from_prior, problem, *line, size.draws is not None)
+        may_sample = size.draws is not None
+        search = functools.partial(line_search.from_prior, problem, prior, direction, may_sample)
         return lax.cond(steps == 0, search, lambda: jnp.ones_like(tol))
 
     if start is None:

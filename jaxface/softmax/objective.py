@@ -138,9 +138,9 @@ def evaluate(problem: Problem, parameters: Array) -> Evaluation:
     rows = (problem.x, problem.codes, problem.shares)
     if len(problem.x) == 1:  # A scan would copy the rows.
         total, losses = add_chunk(total, tuple(leaf[0] for leaf in rows))
-        return Evaluation(*total, losses[None])
+        return Evaluation(total[0], total[1], losses[None])
     total, losses = lax.scan(add_chunk, total, rows)
-    return Evaluation(*total, losses)
+    return Evaluation(total[0], total[1], losses)
 
 
 def _sums(weights: Array, x: Array) -> Array:

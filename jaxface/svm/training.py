@@ -200,16 +200,11 @@ class Training:
         is_long = self._prepared.rows.shape[1] >= LONG_ROW
         if solved.refined or not is_long or not isinstance(gram, grams.Stored):
             return self._model(solved), solved.starts, inputs.take(self.x, held_out)
-        nothing, offset = (
-            np.zeros((self.rows, 0), np.float32),
-            np.zeros(self.rows, gram.scale.dtype),
-        )
-        model = self._assemble(
-            _Prepared(nothing, offset, kernels.Precomputed(), gram, None), solved
-        )
-        model = dataclasses.replace(
-            model, offset=offset, support=np.arange(self.rows, dtype=np.int32)
-        )
+        origin: AnyArray = np.zeros(self.rows, gram.scale.dtype)
+        by_gram = _Prepared(origin[:, None][:, :0], origin, kernels.Precomputed(), gram, None)
+        sorted_order: AnyArray = np.arange(self.rows, dtype=np.int32)
+        model = self._assemble(by_gram, solved)
+        model = dataclasses.replace(model, offset=origin, support=sorted_order)
         positions = inputs.take(self.layout.order.argsort(), held_out)
         return model, solved.starts, inputs.take(inputs.as_floats(gram.matrix, "gram"), positions)
 
