@@ -60,7 +60,11 @@ def round_up(size: int, at_least: int = 1, most_step: int = 2**30) -> int:
 
 def padded_length(x: AnyArray) -> int:
     """Returns the rows to pad `x` to so that near sizes compile once, if it is on the host."""
-    return round_up(len(x), 8, 4096) if isinstance(x, np.ndarray) else len(x)
+    return (
+        round_up(len(x), 8, max(power_of_two(len(x)) // 64, 64))
+        if isinstance(x, np.ndarray)
+        else len(x)
+    )
 
 
 def power_of_two(size: int) -> int:

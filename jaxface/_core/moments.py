@@ -1,6 +1,5 @@
 """Weighted means and scatter matrices of rows, always taken about the centre."""
 
-import functools
 from typing import Any
 
 import jax
@@ -25,8 +24,8 @@ def weighted_mean(x: Array, weights: Array) -> Array:
 @np.errstate(all="ignore")
 def _rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns a sample's mean, so near the true one that correcting for it cancels no digits."""
-    running = np.cumsum(weights, dtype=float)
-    sample = np.searchsorted(running, running[-1] * (np.arange(256) + 0.5) / 256)
+    running, draws = np.cumsum(weights, dtype=float), min(len(x) // 16 + 1, 256)
+    sample = np.searchsorted(running, running[-1] * (np.arange(draws) + 0.5) / draws)
     return x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
 
 
@@ -41,21 +40,22 @@ def centred(
         return _centred(x, weights, rows, exactly)
     result = chunks.empty((rows, x.shape[1]), inputs.working_dtype(x))
     result[len(x) :] = 0
-    length = max(2**21 // x.shape[1], 1)
+    length = max(2**19 // x.shape[1], 1)
     pieces = [slice(start, min(start + length, len(x))) for start in range(0, len(x), length)]
 
+    mean = _rough_mean(x, weights)
+
     @np.errstate(all="ignore")
-    def subtract(source: np.ndarray, mean: np.ndarray, piece: slice) -> Any:
-        np.subtract(source[piece], mean, out=result[piece])
+    def subtract(piece: slice) -> Any:
+        np.subtract(x[piece], mean, out=result[piece])
         return weights[piece].astype(result.dtype) @ result[piece] if exactly else 0
 
-    mean = _rough_mean(x, weights)
-    sums = threads.map_in_threads(functools.partial(subtract, x, mean), pieces)
+    sums = threads.map_in_threads(subtract, pieces)
     if not exactly:
         return result, mean
     with np.errstate(all="ignore"):
         shift = (sum(sums) / weights.sum(dtype=float)).astype(result.dtype)
-        threads.map_in_threads(functools.partial(subtract, result, shift), pieces)
+        result[: len(x)] -= shift
         return result, mean + shift
 
 
