@@ -1,14 +1,10 @@
 """A per-user cache of compiled programs, which the commands and experiments turn on."""
 
 import os
-from pathlib import Path
 
 import jax
 
-
-def user_cache() -> Path:
-    """Returns the folder for jaxface's downloads and compiled programs."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxface")
+from jaxface._core.user_cache import user_cache
 
 
 def enable() -> None:

@@ -26,6 +26,28 @@ class ClassLayout:
     counts: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # rows a class
 
 
+@jax.tree_util.register_pytree_node_class
+class _WideLabels(np.ndarray):
+    """Labels beyond 32 bits. As a pytree they are static, since jit would cut a leaf short."""
+
+    def tree_flatten(self) -> tuple[tuple[()], tuple[bytes, np.dtype]]:
+        return (), (self.tobytes(), self.dtype)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[bytes, np.dtype], leaves: Any) -> np.ndarray:
+        return np.frombuffer(*static).view(cls)
+
+
+def _fit_jax(values: np.ndarray) -> bool:
+    return np.array_equal(values.astype(inputs.working_dtype(values)), values)
+
+
+def safe_from_jit(values: np.ndarray) -> np.ndarray:
+    """Returns an array that keeps its values on its way into jit, if it is a vector of integers."""
+    is_wide = values.ndim == 1 and values.dtype.kind in "iu" and not _fit_jax(values)
+    return values.view(_WideLabels) if is_wide else values
+
+
 def class_layout(y: Any) -> ClassLayout:
     """Returns the layout of concrete integer labels [N].
 
@@ -54,7 +76,10 @@ def class_layout(y: Any) -> ClassLayout:
         raise ValueError(f"y must hold at least two classes, not {len(classes)} class")
     order = np.argsort(codes, kind="stable")
     return ClassLayout(
-        classes, codes.astype(np.int32), order.astype(np.int32), tuple(counts.tolist())
+        safe_from_jit(classes),
+        codes.astype(np.int32),
+        order.astype(np.int32),
+        tuple(counts.tolist()),
     )
 
 
@@ -106,9 +131,10 @@ def _by_label(layout: ClassLayout, weights: Mapping[Any, Any]) -> AnyArray:
         if unknown:
             raise ValueError(f"class_weight names labels that are not in y: {list(unknown)}")
     xp: Any = jnp if inputs.is_traced(layout, list(weights.values())) else np
+    classes = layout.classes if inputs.is_traced(layout.classes) else np.asarray(layout.classes)
     by_class = xp.ones(len(layout.counts))
     for label, weight in weights.items():
-        by_class = xp.where(layout.classes == label, weight, by_class)
+        by_class = xp.where(classes == label, weight, by_class)
     return by_class
 
 
@@ -117,8 +143,7 @@ def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
     if inputs.is_traced(classes):
         return classes[codes]
     classes = np.asarray(classes)
-    narrowed = classes.astype(inputs.working_dtype(classes))
-    fits = np.array_equal(narrowed, classes)
+    narrowed, fits = classes.astype(inputs.working_dtype(classes)), _fit_jax(classes)
     if not inputs.is_traced(codes):
         return jax.device_put(narrowed[np.asarray(codes)]) if fits else classes[np.asarray(codes)]
     if not fits:

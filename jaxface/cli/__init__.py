@@ -13,6 +13,7 @@ from absl.flags import argparse_flags
 from jaxface.cli import demo, enroll, evaluate, forget, output, predict, train, tune
 
 _COMMANDS = (demo, train, predict, evaluate, tune, enroll, forget)
+_INTERRUPTED = 130
 
 
 class _Parser(argparse_flags.ArgumentParser):
@@ -61,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         output.note("jaxface: interrupted")
-        return 130
+        return _INTERRUPTED
     return 0
 
 
@@ -69,5 +70,7 @@ def program() -> NoReturn:
     """Runs `main` as a whole process, without searching JAX's many objects for garbage."""
     gc.set_threshold(50_000)
     status = main()
+    if status == _INTERRUPTED:
+        os._exit(status)  # An orderly exit would wait for whatever XLA is still computing.
     gc.freeze()
     sys.exit(status)

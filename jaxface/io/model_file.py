@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from jaxface._core.labels import safe_from_jit
 from jaxface.io.arrays import naming_faults
 from jaxface.io.dataset import PathLike
 
@@ -69,7 +70,7 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if not isinstance(node, dict):
         return node
     if "array" in node:
-        return arrays[node["array"]]
+        return safe_from_jit(arrays[node["array"]])
     fields = {name: _decode(value, arrays) for name, value in dict(node["fields"]).items()}
     return _class_named(node["type"])(**fields)
 

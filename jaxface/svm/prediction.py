@@ -1,6 +1,5 @@
 """Margins, scores, labels and probabilities for new rows, in bounded memory."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -29,12 +28,10 @@ def _evaluate(
     if not model.needs_float64 or jax.enable_x64.value:
         return run(x)
     if inputs.is_traced(model, x) or inputs.under_jit():
-        warnings.warn(
-            "this model's margins need float64: call it outside jit, or set jax_enable_x64",
-            RuntimeWarning,
-            stacklevel=3,
+        raise ValueError(
+            "this model's margins would be wrong in float32: call it outside jit, vmap and grad, "
+            "set jax_enable_x64, or fit with a lower c"
         )
-        return run(x)
     with chunks.float64_on_host():
         return run(np.asarray(x))
 

@@ -1,5 +1,8 @@
 import csv
 import json
+import signal
+import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -75,6 +78,26 @@ def test_a_whole_life_of_a_model(jaxface, folders, tmp_path):
     )
     assert jaxface("predict", "test/new", "--model=faces.npz").count("Zed") == 10
     assert "10 people, 50 photos" in jaxface("forget", "Zed", "--model=faces.npz")
+
+
+@pytest.mark.parametrize("command", ["train train", "enroll test/new --name=Zed"])
+def test_a_kill_while_writing_leaves_the_old_model_whole(jaxface, folders, tmp_path, command):
+    jaxface("train", "train", "--model=faces.npz")
+    old, arguments = (tmp_path / "faces.npz").read_bytes(), [*command.split(), "--model=faces.npz"]
+    # The system kills the process when any file reaches a size that only the model does.
+    script = f"""
+import resource, signal
+from jaxface import cli
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+cli.main({arguments})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGXFSZ
+    assert [path.stat().st_size for path in tmp_path.glob(".faces.npz.*.partial")] == [500_000]
+    assert (tmp_path / "faces.npz").read_bytes() == old
+    assert "Saved" in jaxface(*arguments)  # The dead process's lock does not hold it up.
+    assert not list(tmp_path.glob("*.partial"))
 
 
 def test_tune(jaxface, folders, tmp_path):

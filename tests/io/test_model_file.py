@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -122,22 +121,17 @@ def test_function_kernels_cannot_be_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("ending", ["kill", "full disk"])
-def test_interrupted_write_leaves_the_old_model_whole(tmp_path, ending):
+def test_a_full_disk_leaves_the_old_model_whole(tmp_path):
     (path := tmp_path / "model").write_bytes(
         old := (FIXTURES / "version_1_softmax.npz").read_bytes()
     )
     script = f"""
-import resource, signal
+import resource
 from jaxface import io
 model = io.load({str(path)!r})
-signal.signal(signal.SIGXFSZ, signal.{"SIG_DFL" if ending == "kill" else "SIG_IGN"})
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 io.save({str(path)!r}, model)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True)
-    assert result.returncode == (-signal.SIGXFSZ if ending == "kill" else 1)
-    assert path.read_bytes() == old
-    io.save(path, io.load(path))
-    assert os.listdir(tmp_path) == ["model"]
+    assert b"File too large" in result.stderr
+    assert path.read_bytes() == old and os.listdir(tmp_path) == ["model"]

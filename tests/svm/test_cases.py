@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
 
-from jaxface import kernels, pca, svm
+from jaxface import io, kernels, pca, svm
 from jaxface.status import ConvergenceWarning, Status
 from tests.helpers import blobs, run_python
 
@@ -111,7 +111,7 @@ def test_margins_that_float32_cannot_hold_are_kept_in_float64():
         expected = svm.pairwise_decision(svm.fit(x.astype(float), y, **options), x)
     assert model.needs_float64
     np.testing.assert_allclose(svm.pairwise_decision(model, x), np.asarray(expected), atol=1e-2)
-    with pytest.warns(RuntimeWarning, match="float64"):
+    with pytest.raises(ValueError, match="wrong in float32"):
         jax.jit(svm.scores)(model, x)
 
 
@@ -132,6 +132,16 @@ def test_rbf_ignores_scale_and_shift():
 def test_labels_and_containers(labels, container):
     x, y = container([[0], [1], [200], [255]]), [labels[0]] * 2 + [labels[1]] * 2
     assert svm.predict(svm.fit(x, y), x).tolist() == y
+
+
+def test_wide_labels_are_never_cut_short(tmp_path):
+    x, y = np.float32([[0], [1], [4], [5]]), [2**40, 2**40, 3, 3]
+    io.save(tmp_path / "model", svm.fit(x, y))
+    fit = jax.jit(lambda layout: svm.fit(x, layout, class_weight={2**40: 2.0}))
+    for model in (io.load(tmp_path / "model"), fit(svm.class_layout(y))):
+        assert svm.predict(model, x).tolist() == y
+        with pytest.raises(ValueError, match="beyond 32 bits"):
+            jax.jit(svm.predict)(model, x)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +217,7 @@ def test_progress_and_ctrl_c(capsys):
     assert "100%" in capsys.readouterr().err
     script = """
 import os, signal, threading
-from jaxface import kernels, svm
+from jaxface import io, kernels, svm
 from tests.helpers import blobs, run_python
 x, y, _ = blobs([200_000] * 3, features=30, spread=0.1)  # Hours of work.
 threading.Timer(4, os.kill, (os.getpid(), signal.SIGINT)).start()

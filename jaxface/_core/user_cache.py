@@ -1,0 +1,8 @@
+"""Where jaxface keeps downloads and compiled programs."""
+
+import os
+from pathlib import Path
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxface")
