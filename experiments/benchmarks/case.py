@@ -25,3 +25,4 @@ class Case:
     contestants: Mapping[str, Callable[[Any], Entry]]
     target: str = ""  # must / aim
     accelerator: bool = False
+    is_process: bool = False  # whose memory is to be measured, in place of the caller's

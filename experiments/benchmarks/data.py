@@ -61,6 +61,9 @@ class Source:
             x, x_test = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (x, x_test))
         return Split(x, y, x_test, y_test)
 
+    def tiny(self) -> Split:
+        return self.blobs([50] * 3, 4, 1.0, tests=10)
+
     def skewed(self) -> Split:
         """Returns 13,320 embeddings in 3,951 classes, whose sizes fall as a power of their rank."""
         counts = np.maximum(530 / np.arange(1, 3952) ** 0.76, 1).astype(int)
@@ -103,3 +106,7 @@ def lfw_components(source: Source) -> Split:
     """Returns all of LFWcrop at 150 whitened components. The test rows are training rows."""
     faces = source.lfw()
     return reduced(pixels(faces, faces.take(slice(None, None, 3))), 150, whiten=True)
+
+
+def mnist_components(source: Source) -> Split:
+    return reduced(source.mnist(), 50)

@@ -29,10 +29,12 @@ def _softmax(who: str, data: Split, place: Any = np.asarray) -> Entry:
         return {"objective": losses.sum() + np.sum(weights**2) / 2, "accuracy": accuracy}
 
     if who == OURS:
-        return Entry(functools.partial(softmax.fit, place(data.x), data.y), judge)
+        fit = functools.partial(softmax.fit, place(data.x), data.y)
+        return Entry(fit, judge, lambda model: softmax.predict(model, data.x_test))
     package, solver = who.split()
     peer = importlib.import_module(f"{package}.linear_model").LogisticRegression
-    return Entry(lambda: peer(solver=solver, max_iter=5000).fit(data.x, data.y), judge)
+    fit = functools.partial(peer(solver=solver, max_iter=5000).fit, data.x, data.y)
+    return Entry(fit, judge, lambda model: model.predict(data.x_test))
 
 
 def _pca(who: str, data: Split, place: Any = np.asarray) -> Entry:
@@ -40,11 +42,14 @@ def _pca(who: str, data: Split, place: Any = np.asarray) -> Entry:
         axes = np.asarray(model.components if who == OURS else model.components_, float)
         return {"variance kept": float(np.var(data.x @ axes.T, axis=0, ddof=1).sum())}
 
+    count = min(50, data.x.shape[1] // 2)
     if who == OURS:
-        return Entry(functools.partial(pca.fit, place(data.x), 50), judge)
+        fit = functools.partial(pca.fit, place(data.x), count)
+        return Entry(fit, judge, lambda basis: pca.transform(basis, data.x_test))
     package, solver = who.split()
     peer = importlib.import_module(f"{package}.decomposition").PCA
-    return Entry(lambda: peer(50, svd_solver=solver).fit(data.x), judge)
+    fit = functools.partial(peer(count, svd_solver=solver).fit, data.x)
+    return Entry(fit, judge, lambda model: model.transform(data.x_test))
 
 
 def _case(title: str, entry: Any, load: Any, target: str, peers: tuple[str, ...]) -> Case:
@@ -66,6 +71,10 @@ def _lfw_pixels(source: Source) -> Split:
     return pixels(faces, faces)
 
 
+def _yale_pixels(source: Source) -> Split:
+    return pixels(*source.yale().split(40, source.seed))
+
+
 def _embeddings(source: Source) -> Split:
     return source.blobs([20] * 1000, 512, 0.5, unit=True)
 
@@ -74,6 +83,17 @@ CASES = {
     "pca_orl": _case("PCA, ORL, 200 x 10,304", _pca, Source.orl, "3 / 5", _PCA_PEERS),
     "pca_mnist": _case("PCA, MNIST", _pca, Source.mnist, "1 / 2", _PCA_PEERS[::3]),
     "pca_large": _case("PCA, 3,595 x 4,096 (LFWcrop)", _pca, _lfw_pixels, "", _PCA_PEERS[:2]),
+    "pca_tiny": _case("PCA, 150 x 4", _pca, Source.tiny, "", _PCA_PEERS[::3]),
+    "pca_wide": _case(
+        "PCA, 2,000 x 10,304 (ten times ORL)",
+        _pca,
+        lambda s: s.blobs([50] * 40, 10_304, 0.5),
+        "",
+        _PCA_PEERS[::3],
+    ),
+    "pca_tall": _case(
+        "PCA, 600,000 x 300", _pca, lambda s: s.blobs([6000] * 100, 300, 0.5), "", _PCA_PEERS[::3]
+    ),
     "softmax_mnist": _case("Softmax, MNIST", _softmax, Source.mnist, "4 / 10", _SOFTMAX_PEERS),
     "softmax_1000": _case(
         "Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, "2 / 4", _SOFTMAX_PEERS
@@ -81,6 +101,26 @@ CASES = {
     "softmax_orl": _case("Softmax, ORL pixels", _softmax, Source.orl, "4 / 20", _SOFTMAX_PEERS),
     "softmax_satimage": _case(
         "Softmax, satimage", _softmax, lambda s: s.libsvm("satimage.scale"), "", _SOFTMAX_PEERS
+    ),
+    "softmax_tiny": _case(
+        "Softmax, 3 classes x 50, D = 4", _softmax, Source.tiny, "", _SOFTMAX_PEERS
+    ),
+    "softmax_yale": _case(
+        "Softmax, Yale B pixels, 1,520 x 1,024", _softmax, _yale_pixels, "", _SOFTMAX_PEERS
+    ),
+    "softmax_tall": _case(
+        "Softmax, 600,000 x 80, 6 classes",
+        _softmax,
+        lambda s: s.blobs([100_000] * 6, 80, 0.2),
+        "",
+        _SOFTMAX_PEERS,
+    ),
+    "softmax_separable": _case(
+        "Softmax, 12,000 x 384, 300 separable classes",
+        _softmax,
+        lambda s: s.blobs([40] * 300, 384, 0.4),
+        "",
+        _SOFTMAX_PEERS,
     ),
     "device_softmax": _device_case("Softmax, MNIST", _softmax, "150 / 50 ms"),
     "device_pca": _device_case("PCA, MNIST", _pca, "15 / 8 ms"),

@@ -1,34 +1,15 @@
-"""The recogniser against OpenCV's, and the commands as whole processes."""
+"""The recogniser against OpenCV's."""
 
 import functools
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from experiments.benchmarks.case import OURS, Case, Entry
 from experiments.benchmarks.data import Source
 from jaxface import io, recognizer
 
 Splits = list[tuple[io.Dataset, io.Dataset]]
-
-_EIGENFACE_SCRIPT = """
-import pathlib, pickle, sys
-import numpy as np
-from PIL import Image
-from sklearn.decomposition import PCA
-from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
-files = sorted(pathlib.Path(sys.argv[1]).glob("*/*.pgm"))
-x = np.array([np.asarray(Image.open(file)).ravel() for file in files], np.float32) / 255
-model = make_pipeline(PCA(80), SVC(kernel="linear")).fit(x, [file.parent.name for file in files])
-pathlib.Path(sys.argv[1] + ".pickle").write_bytes(pickle.dumps(model))
-"""
 
 
 def _splits(faces: io.Dataset, photos: int, repeats: int, seed: int) -> Splits:
@@ -76,28 +57,6 @@ def _open_set(splits: Splits) -> Entry:
     )
 
 
-def _process(arguments: list[str], faces: io.Dataset) -> Entry:
-    """Times a new interpreter. Its first run finds the compilation cache empty."""
-    scratch = tempfile.TemporaryDirectory()
-    for name, photo in zip(faces.sources, faces.x, strict=True):
-        (path := Path(scratch.name, "orl", name)).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(photo).save(path)
-    if "predict" in arguments:
-        io.save(Path(scratch.name, "model.npz"), recognizer.train(faces))
-
-    def run() -> None:
-        environment = os.environ | {"XDG_CACHE_HOME": scratch.name}
-        subprocess.run(
-            [sys.executable, *arguments],
-            cwd=scratch.name,
-            env=environment,
-            check=True,
-            capture_output=True,
-        )
-
-    return Entry(run, lambda _: {})
-
-
 def _accuracy_case(title: str, load: Any, photos: int, repeats: int, target: str = "") -> Case:
     entries = {who: functools.partial(_recognise, who) for who in (OURS, "Eigen", "Fisher", "LBPH")}
     title = f"Train and predict, {title}, {photos} photos a person, {repeats} split" + "s" * (
@@ -108,12 +67,6 @@ def _accuracy_case(title: str, load: Any, photos: int, repeats: int, target: str
     )
 
 
-def _process_case(title: str, command: str, peers: dict[str, list[str]], target: str = "") -> Case:
-    arguments = {OURS: ["-m", "jaxface", *command.split()]} | peers
-    entries = {who: functools.partial(_process, words) for who, words in arguments.items()}
-    return Case(title, lambda _: io.load_orl(), entries, target)
-
-
 CASES = {
     "faces_orl_3": _accuracy_case("ORL", lambda _: io.load_orl(), 3, 5),
     "faces_orl_5": _accuracy_case("ORL", lambda _: io.load_orl(), 5, 5),
@@ -122,17 +75,4 @@ CASES = {
     "faces_strangers": Case(
         "ORL, 30 enrolled and 10 strangers, 10 draws", _strangers, {OURS: _open_set}
     ),
-    "command_train": _process_case(
-        "jaxface train, ORL",
-        "train orl --model=new.npz",
-        {"scikit-learn script": ["-c", _EIGENFACE_SCRIPT, "orl"]},
-        "0.5 / 1",
-    ),
-    "command_predict": _process_case(
-        "jaxface predict, one photo",
-        "predict orl/s1/1.pgm --model=model.npz",
-        {"import jax": ["-c", "import jax"]},
-    ),
-    "command_help": _process_case("jaxface --help", "--help", {}, "0.3 s"),
-    "command_demo": _process_case("jaxface demo", "demo", {}, "20 s"),
 }

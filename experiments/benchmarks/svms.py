@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from experiments.benchmarks.case import OURS, Case, Entry
-from experiments.benchmarks.data import Source, Split, lfw_components, reduced
+from experiments.benchmarks.data import Source, Split, lfw_components, mnist_components, reduced
 from jaxface import kernels, svm
 
 PEERS = {"scikit-learn": "sklearn", "intelex": "sklearnex"}
@@ -54,14 +54,16 @@ def _objective_of(model: Any, x: Any, y: Any, kernel: str) -> float:
 
 
 def _fitter(
-    who: str, kernel: str, c: float, strategy: str = "ovo", **limits: Any
+    who: str, kernel: str, c: float, strategy: str = "ovo", **options: Any
 ) -> Callable[..., Any]:
     if who == OURS:
-        return functools.partial(svm.fit, c=c, kernel=kernels.by_name(kernel), strategy=strategy)
+        return functools.partial(
+            svm.fit, c=c, kernel=kernels.by_name(kernel), strategy=strategy, **options
+        )
     from sklearn.multiclass import OneVsRestClassifier
 
     make = functools.partial(
-        importlib.import_module(f"{PEERS[who]}.svm").SVC, C=c, kernel=kernel, **limits
+        importlib.import_module(f"{PEERS[who]}.svm").SVC, C=c, kernel=kernel, **options
     )
     return lambda x, y: (make() if strategy == "ovo" else OneVsRestClassifier(make())).fit(x, y)
 
@@ -90,10 +92,8 @@ def _case(title: str, load: Any, target: str, kernel: str = "rbf", strategy: str
 
 def _protocol(who: str, data: Split) -> Entry:
     """The peers stop at three million steps a pair, short of the optimum."""
-    fit, xs = (
-        _fitter(who, "linear", 1.0, max_iter=3_000_000),
-        [data.x[:, :n].copy() for n in PROTOCOL_SIZES],
-    )
+    limit: dict[str, Any] = {} if who == OURS else {"max_iter": 3_000_000}
+    fit, xs = _fitter(who, "linear", 1.0, **limit), [data.x[:, :n].copy() for n in PROTOCOL_SIZES]
 
     def judge(models: list[Any]) -> dict[str, float]:
         if who == OURS:  # Its coefficients were rounded to float32, which cannot hold these optima.
@@ -107,13 +107,21 @@ def _protocol(who: str, data: Split) -> Entry:
     return Entry(lambda: [fit(x, data.y) for x in xs], judge)
 
 
-def _estimator(who: str, data: Split) -> Entry:
-    from jaxface import estimators
+def _with_probabilities(who: str, data: Split) -> Entry:
+    fit = _fitter(who, "rbf", 10.0, probability=True)
 
-    entry = _entry(OURS, "rbf", 10.0, "ovo", data)
-    if who != OURS:
-        return Entry(entry.fit, entry.judge)
-    return Entry(lambda: estimators.SVC(C=10.0).fit(data.x, data.y).model_, entry.judge)
+    def predict(model: Any) -> Any:
+        return (
+            svm.predict_proba(model, data.x_test)
+            if who == OURS
+            else model.predict_proba(data.x_test)
+        )
+
+    def judge(model: Any) -> dict[str, float]:
+        chances = np.asarray(predict(model), float)[np.arange(len(data.y_test)), data.y_test]
+        return {"log loss": -np.log(chances).mean()}
+
+    return Entry(functools.partial(fit, data.x, data.y), judge, predict)
 
 
 def _spread(who: str, kernel: str, data: Split) -> Entry:
@@ -153,10 +161,6 @@ def _device_case(title: str, load: Any, target: str, kernel: str = "rbf") -> Cas
     return Case(f"SVM, {title}", load, entries, target, accelerator=True)
 
 
-def _mnist_50(source: Source) -> Split:
-    return reduced(source.mnist(), 50)
-
-
 CASES = {
     "svm_orl": _case(
         "ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "2 / 4", "linear"
@@ -173,9 +177,9 @@ CASES = {
         {who: functools.partial(_protocol, who) for who in (OURS, *PEERS)},
         "20 / 100",
     ),
-    "svm_mnist_50": _case("MNIST, 50 components", _mnist_50, "4 / 8"),
+    "svm_mnist_50": _case("MNIST, 50 components", mnist_components, "4 / 8"),
     "svm_mnist_784": _case("MNIST, 784 pixels", Source.mnist, "2 / 4"),
-    "svm_mnist_linear": _case("MNIST, 50 components, linear", _mnist_50, "2 / 5", "linear"),
+    "svm_mnist_linear": _case("MNIST, 50 components, linear", mnist_components, "2 / 5", "linear"),
     "svm_lfw": _case("LFWcrop, 150 whitened components", lfw_components, "1.5 / 4"),
     "svm_lfw_ovr": _case("LFWcrop, one-vs-rest", lfw_components, "5 / 15", strategy="ovr"),
     "svm_satimage": _case("satimage", lambda s: s.libsvm("satimage.scale"), "1.5 / 3"),
@@ -189,16 +193,28 @@ CASES = {
     "svm_overlap": _case(
         "two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25), ""
     ),
-    "svm_tiny": _case("3 classes x 50, D = 4", lambda s: s.blobs([50] * 3, 4, 1.0, tests=10), ""),
-    "estimator": Case(
-        "estimators.SVC, MNIST, 50 components",
-        _mnist_50,
-        {who: functools.partial(_estimator, who) for who in (OURS, "svm.fit")},
-        "0.91",
+    "svm_tiny": _case("3 classes x 50, D = 4", Source.tiny, ""),
+    "svm_400": _case(
+        "400 classes x 5, D = 60, linear (ten times ORL)",
+        lambda s: s.blobs([5] * 400, 60, 1.0),
+        "",
+        "linear",
+    ),
+    "svm_letters": _case("30 classes x 450, D = 20", lambda s: s.blobs([450] * 30, 20, 0.9), ""),
+    "svm_uneven": _case(
+        "7 uneven classes, 44,000 x 54 (ten times satimage)",
+        lambda s: s.blobs([16_000, 14_000, 6000, 4000, 2000, 1500, 500], 54, 0.5),
+        "",
+    ),
+    "svm_wide": _case("two classes, 6,000 x 1,500", lambda s: s.blobs([3000] * 2, 1500, 0.05), ""),
+    "svm_probability": Case(
+        "SVM with probabilities, satimage",
+        lambda s: s.libsvm("satimage.scale"),
+        {who: functools.partial(_with_probabilities, who) for who in (OURS, *PEERS)},
     ),
     "mesh_small": _spread_case("300 x 20", lambda s: s.blobs([20] * 300, 128, 0.5), "linear"),
-    "mesh_large": _spread_case("MNIST, 50 components", _mnist_50, "rbf"),
-    "device_mnist_50": _device_case("MNIST, 50 components", _mnist_50, "65 / 30 ms"),
+    "mesh_large": _spread_case("MNIST, 50 components", mnist_components, "rbf"),
+    "device_mnist_50": _device_case("MNIST, 50 components", mnist_components, "65 / 30 ms"),
     "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist, "400 / 120 ms"),
     "device_100": _device_case(
         "100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5), "6 / 2 ms"

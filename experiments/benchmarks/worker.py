@@ -12,11 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.benchmarks import composition, linear_models, recognition, svms
+from experiments.benchmarks import adapters, commands, composition, linear_models, recognition, svms
 from experiments.benchmarks.case import OURS
 from experiments.benchmarks.data import Source
 
-CASES = svms.CASES | linear_models.CASES | composition.CASES | recognition.CASES
+_MODULES = (svms, linear_models, adapters, composition, recognition, commands)
+CASES = {name: case for module in _MODULES for name, case in module.CASES.items()}
 _SECONDS_OF_REPEATS = 2.0
 _TOO_SLOW_TO_REPEAT = 5.0
 
@@ -35,17 +36,17 @@ def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, f
 
 
 def measure(name: str, who: str, source: Source) -> dict[str, Any]:
-    entry, compiles = (
-        CASES[name].contestants[who](CASES[name].load(source)),
-        who.startswith((OURS, "svm.fit", "qpax")),
-    )
+    case = CASES[name]
+    entry = case.contestants[who](case.load(source))
+    compiles = who.startswith((OURS, "svm.fit", "qpax"))
     model, fit = _time(entry.fit, compiles)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+    usage = resource.getrusage(
+        resource.RUSAGE_CHILDREN if case.is_process else resource.RUSAGE_SELF
     )
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     predict = entry.predict and _time(lambda: entry.predict(model), compiles)[1]  # type: ignore[misc]
     quality = {key: float(value) for key, value in entry.judge(model).items()}
-    device = jax.devices()[0].device_kind if CASES[name].accelerator else None
+    device = jax.devices()[0].device_kind if case.accelerator else None
     return {
         "fit": fit,
         "predict": predict,

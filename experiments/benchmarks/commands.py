@@ -1,0 +1,100 @@
+"""The commands, as whole processes."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+from experiments.benchmarks.case import OURS, Case, Entry
+from experiments.benchmarks.data import Source
+from jaxface import io
+
+_EIGENFACE_SCRIPT = """
+import pathlib, pickle, sys
+import numpy as np
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+files = sorted(pathlib.Path(sys.argv[1]).glob("*/*.pgm"))
+x = np.array([np.asarray(Image.open(file)).ravel() for file in files], np.float32) / 255
+names = [file.parent.name for file in files]
+model = make_pipeline(PCA(min(80, len(x))), SVC(kernel="linear")).fit(x, names)
+pathlib.Path(sys.argv[1] + ".pickle").write_bytes(pickle.dumps(model))
+"""
+
+
+_SCRIPT = {"scikit-learn script": ["-c", _EIGENFACE_SCRIPT, "photos"]}
+
+
+def _process(arguments: list[str], faces: io.Dataset) -> Entry:
+    """Times a new interpreter. Its first run finds the compilation cache empty."""
+    scratch = tempfile.TemporaryDirectory()
+    for number, (person, photo) in enumerate(zip(faces.y, faces.x, strict=True)):
+        (folder := Path(scratch.name, "photos", f"p{person}")).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photo).save(folder / f"{number}.pgm")
+
+    def python(arguments: list[str], cache: str) -> None:
+        environment = os.environ | {"XDG_CACHE_HOME": str(Path(scratch.name, cache))}
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=scratch.name, env=environment, check=True, capture_output=True)
+
+    if needs_model := "--model=trained.npz" in arguments:
+        python(["-m", "jaxface", "train", "photos", "--model=kept.npz"], "other")
+
+    def run() -> None:
+        if needs_model:  # Some commands change it.
+            shutil.copy(Path(scratch.name, "kept.npz"), Path(scratch.name, "trained.npz"))
+        python(arguments, "cache")
+
+    return Entry(run, lambda _: {})
+
+
+def _orl(source: Source) -> io.Dataset:
+    return io.load_orl()
+
+
+def _nine_photos(source: Source) -> io.Dataset:
+    return io.load_orl().take([0, 1, 2, 10, 11, 12, 20, 21, 22])
+
+
+def _case(
+    title: str,
+    command: str,
+    load: Callable[[Source], io.Dataset] = _orl,
+    peers: dict[str, list[str]] | None = None,
+    target: str = "",
+) -> Case:
+    arguments = {OURS: ["-m", "jaxface", *command.split()]} | (peers or {})
+    entries = {who: functools.partial(_process, words) for who, words in arguments.items()}
+    return Case(f"jaxface {title}", load, entries, target, is_process=True)
+
+
+_TRAIN, _MODEL = "train photos --model=new.npz", " --model=trained.npz"
+CASES = {
+    "command_train_tiny": _case("train, 9 photos", _TRAIN, _nine_photos, _SCRIPT),
+    "command_train": _case("train, ORL", _TRAIN, _orl, _SCRIPT, "0.5 / 1"),
+    "command_train_lfw": _case("train, LFWcrop, 3,595 photos", _TRAIN, Source.lfw, _SCRIPT),
+    "command_predict": _case(
+        "predict, one photo",
+        "predict photos/p0/0.pgm" + _MODEL,
+        _orl,
+        {"import jax": ["-c", "import jax"]},
+    ),
+    "command_evaluate": _case("evaluate, ORL", "evaluate photos --output_dir=report" + _MODEL),
+    "command_evaluate_lfw": _case(
+        "evaluate, LFWcrop", "evaluate photos --output_dir=report" + _MODEL, Source.lfw
+    ),
+    "command_enroll": _case("enroll, ORL", "enroll photos/p0/0.pgm --name=p0" + _MODEL),
+    "command_forget": _case("forget, ORL", "forget p0" + _MODEL),
+    "command_tune": _case("tune, ORL", "tune photos"),
+    "command_tune_lfw": _case("tune, LFWcrop", "tune photos", Source.lfw),
+    "command_help": _case("--help", "--help", target="0.3 s"),
+    "command_demo": _case("demo", "demo", target="20 s"),
+}
