@@ -56,7 +56,7 @@ def fit(
         n_components: How many to keep; None for all; or, outside jit, the share of the variance
             to keep, between 0 and 1.
         method: "covariance" (eigh of D x D), "gram" (eigh of N x N), "svd" or "randomized".
-            That iterates from a random start until it converges, and forms neither matrix. "auto"
+            That iterates from a random start to the same answer, and forms neither matrix. "auto"
             takes the cheapest. Sharded rows are never gathered, so they do not take "gram".
         whiten: Whether `transform` scales each component to unit variance.
         sample_weight: [N]. A weight of 2 is a repeated row, and a weight of 0 a deleted one.
@@ -163,11 +163,11 @@ def _choose(method: str, x: Any, count: int) -> str:
 
 
 def _is_blurred(basis: Basis, x: Any, weights: Any) -> bool:
-    """Returns whether a kept variance is too small, beside the total, for float32 to resolve."""
+    """Returns whether a kept variance is too small, beside the others, for float32 to resolve."""
     variances = np.asarray(basis.explained_variance)[: np.count_nonzero(np.asarray(weights)) - 1]
     if variances.dtype == np.float64 or inputs.is_sharded(x) or not len(variances):
         return False
-    return bool(variances[-1] < 1e-5 * np.asarray(basis.total_variance))
+    return bool(variances[-1] < max(1e-4 * variances[0], 1e-5 * float(basis.total_variance)))
 
 
 def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten: bool) -> Basis:

@@ -70,6 +70,15 @@ def test_iterating_gives_the_exact_variances(method, spectrum):
         np.testing.assert_allclose(variances, peer.explained_variance_, rtol=2e-5, atol=1e-12)
 
 
+@pytest.mark.parametrize("method", ["covariance", "randomized"])
+def test_iterating_beside_a_dominant_feature_and_near_overflow(method):
+    x = np.random.default_rng(0).standard_normal((700, 600), np.float32)
+    for rows in (x * np.float32([100, *[1] * 599]), x * np.float32(1e14)):
+        expected = PCA(5, svd_solver="full").fit(rows.astype(float)).explained_variance_
+        basis = pca.fit(rows, 5, method=method)
+        np.testing.assert_allclose(basis.explained_variance, expected, rtol=1e-3)
+
+
 @pytest.mark.parametrize("method", ["gram", "randomized"])
 def test_derivatives_of_an_iteration(float64, method):
     def outcome(p):

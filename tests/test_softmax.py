@@ -109,6 +109,20 @@ def test_impossible_tolerance_stops_at_the_precision_floor():
     np.testing.assert_allclose(model.weights, exact(X, Y).coef_.T, atol=1e-5)
 
 
+def test_a_crawling_fit_is_finished_in_float64_and_judged_as_rounded():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 1, 600)
+    x = np.vander(t, 12)[:, :-1].astype(np.float32)
+    y = (2 * np.sin(9 * t) + rng.normal(size=600)).round().clip(-1, 1).astype(int) + 1
+    model = softmax.fit(x, y, c=1e12)
+    assert model.info.converged and model.info.loss_history.shape == (20_001,)
+    with pytest.warns(ConvergenceWarning, match="precision"):
+        model = softmax.fit(x, y, c=np.inf)
+    logits = x @ np.asarray(model.weights, float) + np.asarray(model.bias)
+    losses = -scipy.special.log_softmax(logits, axis=1)[range(600), y]
+    np.testing.assert_allclose(model.info.objective, losses.mean(), rtol=1e-5)
+
+
 def test_step_limit_and_warm_start():
     with pytest.warns(ConvergenceWarning, match="step limit"):
         softmax.fit(X, Y, max_steps=2)

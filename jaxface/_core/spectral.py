@@ -149,4 +149,4 @@ def by_subspace(
 ) -> tuple[Array, Array]:
     """Iterates on the rows themselves, with no square matrix."""
     values, vectors = _iterated(_scatter_times, count, centred.shape[1], (centred, weights), key)
-    return _without_noise(values, values[0] + jnp.sum(values)), vectors
+    return _without_noise(values, jnp.sum(values)), vectors

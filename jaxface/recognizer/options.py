@@ -58,6 +58,10 @@ class Options:
                 f"false_accept_rate must be above 0 and at most 1, not {self.false_accept_rate}"
             )
 
+    @property
+    def is_projected(self) -> bool:
+        return self.features in ("eigenfaces", "fisherfaces")
+
     def photo_shape(self, typical: tuple[int, int]) -> tuple[int, int]:
         """Returns the shape to read photos at, given their typical one."""
         if self.features in ("auto", "patches"):

@@ -49,7 +49,7 @@ MatchHeldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 def fit(rows: np.ndarray, y: np.ndarray, options: Options) -> tuple[Pipeline, MatchHeldOut]:
     """Fits a pipeline to all the rows. Also returns the means to cross-validate it."""
-    if options.classifier == "svm" and options.features in ("patches", "raw"):
+    if options.classifier == "svm" and not options.is_projected:
         return _fit_on_one_gram_matrix(rows, y, options)
     refit = functools.partial(_fit_afresh, rows, y, options)
     return refit(np.ones(len(y), np.float32)), lambda mask: refit(mask).match(rows[mask == 0])
@@ -75,9 +75,7 @@ def _fit_on_one_gram_matrix(
 
 
 def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> Pipeline:
-    basis = (
-        None if options.features in ("patches", "raw") else _fit_basis(rows, y, options, weights)
-    )
+    basis = _fit_basis(rows, y, options, weights) if options.is_projected else None
     z, c = rows if basis is None else pca.transform(basis, rows), options.c
     if options.classifier == "softmax":
         return Pipeline(basis, softmax.fit(z, y, c=c, sample_weight=weights))

@@ -117,7 +117,7 @@ def validate(
         strangers = np.sort(scores[is_stranger])
         threshold = float(strangers[math.ceil((len(strangers) + 1) * (1 - rate)) - 1])
     # Eigenfaces and Fisherfaces confuse different people too often to tell.
-    if is_stranger.any() and is_right.any() and options.features in ("patches", "raw"):
+    if is_stranger.any() and is_right.any() and not options.is_projected:
         passes = is_stranger & (scores > np.quantile(scores[is_right], 0.1))
         _warn_of_twins(names, counts, true[passes].astype(int), best[passes].astype(int))
     named = is_right if threshold is None else is_right & (scores > threshold)

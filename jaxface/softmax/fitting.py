@@ -1,8 +1,6 @@
 """The public softmax fit."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,7 +10,7 @@ from jaxface import status
 from jaxface._core import chunks, inputs, labels, moments, threads
 from jaxface._core.inputs import AnyArray
 from jaxface.softmax import full_batch, lbfgs, minibatch, precondition
-from jaxface.softmax.model import Classifier, Info
+from jaxface.softmax.model import Classifier, Info, Parameters
 
 if TYPE_CHECKING:
     import optax
@@ -80,14 +78,11 @@ def fit(
     tol = inputs.as_positive(_DEFAULT_TOL[inputs.working_dtype(x)] if tol is None else tol, "tol")
     rows = (x, layout.codes, sample_weight * inputs.take(class_weight, layout.codes))
     if optimizer is None:
-        solve = functools.partial(_solve, classes, reference_class, max_steps, memory_budget)
-        fitted = solve(*rows, c, tol, start)
-        if (
-            not inputs.is_traced(fitted)
-            and not inputs.is_sharded(x)
-            and _is_doubtful(fitted[2], tol)
-        ):
-            fitted = _finish_in_float64(solve, (*rows, c), tol, fitted)
+        solve = functools.partial(_solve, classes, reference_class, memory_budget, *rows[1:], c)
+        fitted = solve(x, tol, start, max_steps)
+        on_one_device = not (inputs.is_traced(fitted) or inputs.is_sharded(x))
+        if on_one_device and _is_doubtful(fitted[2], tol, max_steps):
+            fitted = _finish_in_float64(solve, x, tol, fitted, max_steps)
     else:
         plan = minibatch.Settings(
             classes, reference_class, optimizer, min(batch_size, len(x)), epochs
@@ -108,14 +103,16 @@ def fit(
 def _solve(
     classes: int,
     reference_class: bool,
-    max_steps: int,
     memory_budget: int | None,
-    x: AnyArray,
     codes: AnyArray,
     weights: AnyArray,
-    *arguments: Any,
+    c: AnyArray,
+    x: AnyArray,
+    tol: AnyArray,
+    start: Parameters | None,
+    max_steps: int,
 ) -> _Fitted:
-    """Pads and centres the rows for `full_batch.fit`, which takes the other arguments."""
+    """Pads and centres the rows for `full_batch.fit`."""
     rows = chunks.padded_length(x)
     sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
     pieces = 1
@@ -129,29 +126,36 @@ def _solve(
     factors_large = in_span and rows > threads.LARGEST_SERIAL
     with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64 and not factors_large):
         centred = moments.centred(x, weights, rows, exactly=False)
-        return jax.block_until_ready(full_batch.fit(*centred, *padded, *arguments, settings))
+        return jax.block_until_ready(full_batch.fit(*centred, *padded, c, tol, start, settings))
 
 
-def _is_doubtful(info: Info, tol: AnyArray) -> bool:
+def _is_doubtful(info: Info, tol: AnyArray, max_steps: int) -> bool:
     """Returns whether float32 stalled short of a tolerance that it usually meets, or crawled."""
     if info.objective.dtype != np.float32 or tol < _TIGHTEST_TOL_IN_FLOAT32:
         return False
     ending, steps = jax.device_get((info.status, info.steps))
     crawled = ending == status.Status.CONVERGED and steps > lbfgs.SLOW_DESCENT
-    return bool(crawled or ending == status.Status.PRECISION_LIMIT)
+    return bool(steps < max_steps and (crawled or ending == status.Status.PRECISION_LIMIT))
 
 
 def _finish_in_float64(
-    solve: Callable[..., _Fitted], problem: tuple[AnyArray, ...], tol: AnyArray, first: _Fitted
+    solve: functools.partial[_Fitted], x: AnyArray, tol: AnyArray, first: _Fitted, max_steps: int
 ) -> _Fitted:
-    (x, *others), tol, (*start, before) = jax.device_get((problem, tol, first))
+    """Carries on, on the host, and judges the answer as it is once rounded to float32."""
+    solve = functools.partial(solve.func, *jax.device_get(solve.args), np.asarray(x, np.float64))
+    tol, (*start, before) = jax.device_get((tol, first))
+    steps_left = chunks.power_of_two(max_steps - before.steps + 1) // 2  # Each value compiles.
     with chunks.float64_on_host():
-        fitted = solve(x.astype(np.float64), *others, tol / lbfgs.MOST_CAUTION, tuple(start))
-        weights, bias, info = jax.device_get(fitted)
-    info = dataclasses.replace(
-        info,
-        status=np.where(info.gradient_norm <= tol, np.int8(status.Status.CONVERGED), info.status),
-        steps=before.steps + info.steps,
-        loss_history=np.append(before.loss_history[: before.steps], info.loss_history),
-    )
-    return inputs.cast_floats((weights, bias, info), np.dtype(np.float32))
+        *exact, info = jax.device_get(solve(tol / lbfgs.MOST_CAUTION, tuple(start), steps_left))
+        weights, bias = (leaf.astype(np.float32) for leaf in exact)
+        objective = float(
+            solve(np.full_like(tol, np.inf), (weights, bias), steps_left)[2].objective
+        )
+    ending = status.Status.CONVERGED if info.gradient_norm <= tol else info.status
+    if objective > info.objective * (1 + tol / 4):
+        ending = status.Status.PRECISION_LIMIT
+    history = np.append(before.loss_history[: before.steps], info.loss_history)
+    history = chunks.pad_rows(history, max_steps + 1, history[-1])
+    steps = before.steps + info.steps
+    fields: Any = (np.int8(ending), steps, np.float32(objective), info.gradient_norm, history)
+    return inputs.cast_floats((weights, bias, Info(*fields)), np.dtype(np.float32))

@@ -38,7 +38,10 @@ def check(seed):
     x, y, weights, c, kernel, strategy = problem(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = svm.fit(x, y, c=c, kernel=kernel, sample_weight=weights, strategy=str(strategy))
+        options = {"sample_weight": weights, "strategy": str(strategy)}
+        # A small budget sends the largest shape through working sets.
+        budget = 2**22 if seed >= BATCH and seed % 2 else None
+        model = svm.fit(x, y, c=c, kernel=kernel, memory_budget=budget, **options)
     margins, centred = (
         np.asarray(svm.pairwise_decision(model, x), float),
         x - x.mean(axis=0, dtype=float),
