@@ -49,7 +49,7 @@ def test_huge_logits_stay_finite():
     ("counts", "features", "options"),
     [
         ([20, 30, 10], 5, {}),
-        ([20, 30, 10], 300, {}),
+        ([120, 130, 50], 400, {}),
         ([400, *[8] * 40], 12, {"memory_budget": 200_000}),
     ],
     ids=["tall", "wide", "many classes in chunks"],

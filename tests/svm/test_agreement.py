@@ -74,6 +74,25 @@ def test_many_rows_with_a_linear_kernel():
     assert_agrees(*blobs([700, 600]), "linear")
 
 
+def test_large_pairs_on_a_stored_matrix(capsys):
+    x, y, new = blobs([1400, 1300, 50], spread=1.5)
+    gram, against = rbf_kernel(x, gamma=0.2), rbf_kernel(new, x, gamma=0.2)
+    model = svm.fit(gram, y, kernel=kernels.Precomputed(), tol=2e-4, progress=True)
+    peer = SVC(kernel="precomputed", tol=1e-6, decision_function_shape="ovo").fit(gram, y)
+    expected = peer.decision_function(against)
+    np.testing.assert_allclose(svm.pairwise_decision(model, against), expected, atol=5e-3)
+    assert "100%" in capsys.readouterr().err
+
+
+def test_long_rows_are_calibrated_as_short_ones_are():
+    x, y, _ = blobs([12, 12, 12])
+    short, long = (
+        svm.fit(rows, y, kernel=kernels.RBF(0.2), probability=True, tol=1e-5)
+        for rows in (x, np.pad(x, ((0, 0), (0, 1024))))
+    )
+    np.testing.assert_allclose(long.slope, short.slope, rtol=1e-3)
+
+
 def test_default_gamma_and_scores_are_scikit_learns():
     x, y, new = blobs([12, 12, 12])
     model = svm.fit(x + 3, y, kernel=kernels.RBF(), tol=1e-5)
@@ -120,5 +139,4 @@ def test_probabilities_are_as_good_as_a_calibrated_svc(data, orl):
     np.testing.assert_array_equal(chances.argmax(axis=1), svm.predict(model, new))
     for method in ("sigmoid", "temperature"):
         peer = CalibratedClassifierCV(SVC(kernel=name), method=method, ensemble=False).fit(x, y)
-        print(log_loss(truth, chances), log_loss(truth, peer.predict_proba(new)))
         assert log_loss(truth, chances) <= log_loss(truth, peer.predict_proba(new))
