@@ -115,9 +115,8 @@ def _solve(
     """Pads and centres the rows for `full_batch.fit`."""
     rows = chunks.padded_length(x)
     sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
-    pieces = 1
-    if not sharded and 16 * rows * classes > min(chunks.memory_budget(memory_budget), 2**26):
-        pieces = -(-rows // chunks.rows_per_chunk(16 * classes, memory_budget, at_least=1024))
+    chunk = chunks.rows_per_chunk(16 * classes + 2 * min(x.shape), memory_budget, at_least=2048)
+    pieces = 1 if sharded else -(-rows // chunk)
     size = precondition.size_for(rows, x.shape[1], classes, may_sample=not sharded)
     in_span = x.shape[1] > rows and not sharded
     settings = full_batch.Settings(classes, reference_class, max_steps, pieces, size, in_span)

@@ -28,8 +28,8 @@ class Settings(NamedTuple):
 def _in_span(problem: Problem) -> tuple[Problem, Array]:
     """Returns the problem in an orthonormal basis [N, D] of its rows, where the optimum lies."""
     basis, coordinates = jnp.linalg.qr(lax.collapse(problem.x, 0, 2).T)
-    x, variances = coordinates.T, matmul(coordinates**2, problem.shares.ravel())
-    x = x.reshape(*problem.codes.shape, -1)
+    x = coordinates.T.reshape(*problem.codes.shape, -1)
+    variances = objective.variances_of(x, problem.shares)
     return dataclasses.replace(problem, x=x, variances=variances), basis.T
 
 
@@ -109,9 +109,9 @@ def fit(
     total = jnp.sum(weights, dtype=x.dtype)
     shares = weights.astype(x.dtype) / total
     class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(shares)
-    variances = lax.stop_gradient(jnp.sum(x**2 * shares[:, None], axis=0))
     penalty = 1 / c.astype(x.dtype) / total
     x, codes, shares = (a.reshape(settings.chunks, -1, *a.shape[1:]) for a in (x, codes, shares))
+    variances = objective.variances_of(x, shares)
     problem = Problem(x, codes, shares, variances, class_shares, penalty, settings.reference_class)
     first = None
     if start is not None:

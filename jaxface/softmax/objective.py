@@ -1,6 +1,7 @@
 """The cross-entropy and its closed-form gradient. Inside, classes are the first axis."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -78,6 +79,7 @@ def gradient(
 
 
 ABSENT_LOGIT = -1e30
+_FEW_CLASSES = 32  # For which a product sums rows by class sooner than a scatter does.
 
 
 @jax.tree_util.register_dataclass
@@ -123,6 +125,14 @@ def logits_of(problem: Problem, parameters: Array, x: Array) -> Array:
     return matmul(x, parameters[:, :-1].T).T + bias[:, None]
 
 
+def scan_chunks(function: Callable[[Any, Any], Any], first: Any, chunks: Any) -> tuple[Any, Any]:
+    """Does what `lax.scan` does, but spares a lone chunk its copy."""
+    if len(jax.tree.leaves(chunks)[0]) > 1:
+        return lax.scan(function, first, chunks)
+    last, output = function(first, jax.tree.map(lambda leaf: leaf[0], chunks))
+    return last, jax.tree.map(lambda leaf: leaf[None], output)
+
+
 def evaluate(problem: Problem, parameters: Array) -> Evaluation:
     """Returns the penalised objective and its gradient, in one pass over the rows."""
 
@@ -134,13 +144,19 @@ def evaluate(problem: Problem, parameters: Array) -> Evaluation:
         return (total[0] + matmul(shares, losses), total[1] + _sums(residuals * shares, x)), losses
 
     weights = parameters.at[:, -1].set(0)
-    total = (problem.penalty * jnp.sum(weights**2) / 2, problem.penalty * weights)
+    first = (problem.penalty * jnp.sum(weights**2) / 2, problem.penalty * weights)
     rows = (problem.x, problem.codes, problem.shares)
-    if len(problem.x) == 1:  # A scan would copy the rows.
-        total, losses = add_chunk(total, tuple(leaf[0] for leaf in rows))
-        return Evaluation(total[0], total[1], losses[None])
-    total, losses = lax.scan(add_chunk, total, rows)
-    return Evaluation(total[0], total[1], losses)
+    (value, gradient), losses = scan_chunks(add_chunk, first, rows)
+    return Evaluation(value, gradient, losses)
+
+
+def variances_of(x: Array, shares: Array) -> Array:
+    """Returns `Problem.variances`."""
+
+    def add_chunk(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + matmul(chunk[1], chunk[0] ** 2), None
+
+    return scan_chunks(add_chunk, jnp.zeros_like(x[0, 0]), lax.stop_gradient((x, shares)))[0]
 
 
 def _sums(weights: Array, x: Array) -> Array:
@@ -151,16 +167,16 @@ def _sums(weights: Array, x: Array) -> Array:
 def class_sums(problem: Problem, weights: Array) -> Array:
     """Returns the `_sums` of each class's own rows, under weights [chunks, rows]."""
     classes = len(problem.class_shares)
-    if len(problem.x) == 1:
-        return _sums(weights * (problem.codes == jnp.arange(classes)[:, None]), problem.x[0])
 
     def add_chunk(total: Array, chunk: tuple[Array, ...]) -> tuple[Array, None]:
         x, codes, weights = chunk
+        if classes <= _FEW_CLASSES or len(problem.x) == 1:
+            return total + _sums(weights * (codes == jnp.arange(classes)[:, None]), x), None
         rows = jnp.hstack([x * weights[:, None], weights[:, None]])
         return total.at[codes].add(rows, mode="promise_in_bounds"), None
 
     zero = jnp.zeros((classes, problem.x.shape[2] + 1), weights.dtype)
-    return lax.scan(add_chunk, zero, (problem.x, problem.codes, weights))[0]
+    return scan_chunks(add_chunk, zero, (problem.x, problem.codes, weights))[0]
 
 
 def at_prior(problem: Problem) -> tuple[Array, Evaluation]:

@@ -85,9 +85,12 @@ def at(problem: Problem, parameters: Array, here: Evaluation, size: Size) -> Pre
 def _for_each_class(
     problem: Problem, parameters: Array, floor: Array, draws: int | None
 ) -> Preconditioner:
-    logits = objective.logits_of(problem, parameters, lax.collapse(problem.x, 0, 2))
-    chances = jax.nn.softmax(logits, axis=0)
-    by_row = problem.shares.ravel() * (chances * (1 - chances) + floor)
+    def curvatures(_: None, chunk: tuple[Array, Array]) -> tuple[None, Array]:
+        chances = jax.nn.softmax(objective.logits_of(problem, parameters, chunk[0]), axis=0)
+        return None, chunk[1] * (chances * (1 - chances) + floor)
+
+    by_row = objective.scan_chunks(curvatures, None, (problem.x, problem.shares))[1]
+    by_row = lax.collapse(by_row.swapaxes(0, 1), 1)
     totals = jnp.sum(by_row, axis=1, keepdims=True)
     # With no weights yet, all classes weight the rows alike, and one root serves.
     alike = ~jnp.any(parameters[:, :-1])

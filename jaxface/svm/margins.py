@@ -169,7 +169,8 @@ def chunk_rows(model: Model, memory_budget: int | None) -> int:
         stored = min(stored, _support_tile(model))
     kernel_floats = 2 * stored * kernels.floats_per_value(model.kernel, features)
     floats = duel_floats + kernel_floats + len(model.offset)
-    at_least = 256 if duel_floats < 2**15 else 32  # Narrower products are slow.
+    # Narrow products are slow, but so are temporaries past 32 MB, which are faulted in afresh.
+    at_least = 256 if duel_floats < 2**15 else min(max(7_000_000 // duel_floats, 8), 32)
     return chunks.rows_per_chunk(floats * model.bias.dtype.itemsize, memory_budget, at_least)
 
 
