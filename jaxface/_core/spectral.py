@@ -82,9 +82,8 @@ def _scatter_times(rows: tuple[Array, ...], vectors: Array) -> Array:
 def _iterated(
     multiply: _Multiply, count: int, order: int, matrix: Any, key: Array | None
 ) -> tuple[Array, Array]:
-    like = jax.ShapeDtypeStruct((count, order), jax.tree.leaves(matrix)[0].dtype)
-    key = jax.random.key(0) if key is None else key
-    return subspace.leading(functools.partial(multiply, matrix), like, key)
+    dtype, key = jax.tree.leaves(matrix)[0].dtype, jax.random.key(0) if key is None else key
+    return subspace.leading(functools.partial(multiply, matrix), count, order, dtype, key)
 
 
 @_iterated.defjvp

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxface._core.linalg import matmul
@@ -75,10 +76,10 @@ def _filtered(multiply: Callable[[Array], Array], count: int, ritz: _Ritz) -> Ar
 
 
 def leading(
-    multiply: Callable[[Array], Array], like: jax.ShapeDtypeStruct, key: Array
+    multiply: Callable[[Array], Array], count: int, order: int, dtype: np.dtype, key: Array
 ) -> tuple[Array, Array]:
-    """Returns eigenvalues [count] and vectors [count, n], `like` which `multiply` takes rows."""
-    (count, order), eps = like.shape, jnp.finfo(like.dtype).eps
+    """Returns eigenvalues [count] and vectors [count, order], given the map rows -> rows @ A."""
+    eps = jnp.finfo(dtype).eps
 
     def one_round(state: tuple[_Ritz, Array, Array, Array]) -> tuple[_Ritz, Array, Array, Array]:
         ritz, rounds, before, _ = state
@@ -89,8 +90,8 @@ def leading(
         running = (excess > 1) & ~(may_be_rounding & (excess > 0.9 * before))
         return ritz, rounds + 1, excess, running & (rounds < _MOST_ROUNDS)
 
-    start = jax.random.normal(key, (min(width_for(count), order), order), like.dtype)
-    ritz = _Ritz(jnp.zeros(len(start), like.dtype), start, start)
-    first = (ritz, jnp.int32(0), jnp.array(jnp.inf, like.dtype), jnp.bool_(True))
+    start = jax.random.normal(key, (min(width_for(count), order), order), dtype)
+    ritz = _Ritz(jnp.zeros(len(start), dtype), start, start)
+    first = (ritz, jnp.int32(0), jnp.array(jnp.inf, dtype), jnp.bool_(True))
     ritz = lax.while_loop(lambda state: state[-1], one_round, first)[0]
     return ritz.values[:count], ritz.vectors[:count]

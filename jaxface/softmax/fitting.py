@@ -111,6 +111,7 @@ def _solve(
     tol: AnyArray,
     start: Parameters | None,
     max_steps: int,
+    known_slow: bool = False,
 ) -> _Fitted:
     """Pads and centres the rows for `full_batch.fit`."""
     rows = chunks.padded_length(x)
@@ -119,7 +120,8 @@ def _solve(
     pieces = 1 if sharded else -(-rows // chunk)
     size = precondition.size_for(rows, x.shape[1], classes, may_sample=not sharded)
     in_span = x.shape[1] > rows and not sharded
-    settings = full_batch.Settings(classes, reference_class, max_steps, pieces, size, in_span)
+    descent = lbfgs.Settings(max_steps, size, known_slow)
+    settings = full_batch.Settings(classes, reference_class, pieces, in_span, descent)
     rows = -(-rows // pieces) * pieces
     padded = (chunks.pad_rows(leaf, rows) for leaf in (codes, weights))
     factors_large = in_span and rows > threads.LARGEST_SERIAL
@@ -141,15 +143,14 @@ def _finish_in_float64(
     solve: functools.partial[_Fitted], x: AnyArray, tol: AnyArray, first: _Fitted, max_steps: int
 ) -> _Fitted:
     """Carries on, on the host, and judges the answer as it is once rounded to float32."""
-    solve = functools.partial(solve.func, *jax.device_get(solve.args), np.asarray(x, np.float64))
     tol, (*start, before) = jax.device_get((tol, first))
     steps_left = chunks.power_of_two(max_steps - before.steps + 1) // 2  # Each value compiles.
+    problem = (*jax.device_get(solve.args), np.asarray(x, np.float64))
+    solve = functools.partial(solve.func, *problem, max_steps=steps_left, known_slow=True)
     with chunks.float64_on_host():
-        *exact, info = jax.device_get(solve(tol / lbfgs.MOST_CAUTION, tuple(start), steps_left))
+        *exact, info = jax.device_get(solve(tol / lbfgs.MOST_CAUTION, tuple(start)))
         weights, bias = (leaf.astype(np.float32) for leaf in exact)
-        objective = float(
-            solve(np.full_like(tol, np.inf), (weights, bias), steps_left)[2].objective
-        )
+        objective = float(solve(np.full_like(tol, np.inf), (weights, bias))[2].objective)
     ending = status.Status.CONVERGED if info.gradient_norm <= tol else info.status
     if objective > info.objective * (1 + tol / 4):
         ending = status.Status.PRECISION_LIMIT

@@ -19,10 +19,9 @@ class Settings(NamedTuple):
 
     classes: int
     reference_class: bool
-    max_steps: int
     chunks: int  # of rows, which are evaluated in turn
-    preconditioner: precondition.Size
     in_span: bool  # whether to work in the span of the rows, for D > N
+    descent: lbfgs.Settings
 
 
 def _in_span(problem: Problem) -> tuple[Problem, Array]:
@@ -41,12 +40,11 @@ def _map_weights(parameters: Array, matrix: Array) -> Array:
 def _minimise(
     settings: Settings, problem: Problem, start: Array | None, tol: Array
 ) -> tuple[Array, Info]:
-    limits = (tol, settings.max_steps, settings.preconditioner)
     if not settings.in_span:
-        return lbfgs.solve(problem, start, *limits)
+        return lbfgs.solve(problem, start, tol, settings.descent)
     reduced, basis = _in_span(problem)
     start = None if start is None else _map_weights(start, basis.T)
-    parameters, info = lbfgs.solve(reduced, start, *limits)
+    parameters, info = lbfgs.solve(reduced, start, tol, settings.descent)
     return _map_weights(parameters, basis), info
 
 
@@ -64,7 +62,7 @@ def _minimise_jvp(settings: Settings, primals: Any, tangents: Any) -> tuple[Any,
     parameters_dot = solve_semidefinite(
         curvature_times,
         -constrain(moved.gradient),
-        max_steps=settings.max_steps,
+        max_steps=settings.descent.max_steps,
         precondition=_inverse_curvature(settings, *lax.stop_gradient((problem, parameters))),
     )
     zero = jax.jvp(lambda _: info, (moved.value,), (moved.value,))[1]
@@ -90,7 +88,7 @@ def _inverse_curvature(settings: Settings, problem: Problem, parameters: Array) 
 
         return everywhere
     here = objective.evaluate(problem, parameters)
-    coordinates = precondition.at(problem, parameters, here, settings.preconditioner)
+    coordinates = precondition.at(problem, parameters, here, settings.descent.preconditioner)
     return lambda v: coordinates.to_parameters(problem, coordinates.from_gradient(problem, v))
 
 

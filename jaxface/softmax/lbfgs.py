@@ -33,8 +33,14 @@ class _Progress(NamedTuple):
     history: Array
 
 
+class Settings(NamedTuple):
+    max_steps: int
+    preconditioner: precondition.Size
+    known_slow: bool  # whether an earlier descent has shown the need for full caution
+
+
 def solve(
-    problem: Problem, start: Array | None, tol: Array, max_steps: int, size: precondition.Size
+    problem: Problem, start: Array | None, tol: Array, settings: Settings
 ) -> tuple[Array, Info]:
     """Minimises until sqrt(expected further decrease / objective) is within `tol`.
 
@@ -42,6 +48,8 @@ def solve(
     """
     import optax  # Loading it takes as long as a whole prediction, which does not need it.
 
+    max_steps, size, known_slow = settings
+    least_caution = MOST_CAUTION if known_slow else 1
     optimiser = optax.scale_by_lbfgs(_MEMORY)
 
     def phase(progress: _Progress) -> _Progress:
@@ -63,9 +71,8 @@ def solve(
             newton = jnp.where(usable, newton, trust * gradient)
             decrease = jnp.maximum(jnp.sum(newton * gradient), jnp.sum(gradient**2)) / 2
             # A slow descent shows flat directions, along which the decrease is underestimated.
-            caution = jnp.clip((steps / _BRISK_DESCENT) ** 2, 1, MOST_CAUTION).astype(
-                decrease.dtype
-            )
+            slowness = (steps.astype(decrease.dtype) / _BRISK_DESCENT) ** 2
+            caution = jnp.clip(slowness, least_caution, MOST_CAUTION)
             norm = caution * jnp.sqrt(decrease / here.value)
             direction = -coordinates.to_parameters(problem, newton)
             guess = first_guess(steps, parameters, direction)

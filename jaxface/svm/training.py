@@ -6,7 +6,7 @@ A plain fit solves once. Calibration and parameter searches solve the same rows 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +18,14 @@ from jaxface import kernels
 from jaxface._core import chunks, inputs
 from jaxface._core.inputs import AnyArray
 from jaxface._core.labels import ClassLayout, weighted_layout
-from jaxface._core.linalg import LONG_ROW, inner_products, matmul
-from jaxface._core.moments import weighted_mean
+from jaxface._core.linalg import LONG_ROW
 from jaxface.svm import batch, eager, margins, problems, storage
 from jaxface.svm import gram as grams
 from jaxface.svm import model as models
 from jaxface.svm.dual import DualSolution
 from jaxface.svm.model import Model
 from jaxface.svm.schedule import Schedule
+from jaxface.svm.storage import Prepared
 
 TOL = 1e-3  # LIBSVM's default
 _HARMLESS_MARGIN_ERROR = 2e-3
@@ -33,42 +33,11 @@ _HARMLESS_MARGIN_ERROR = 2e-3
 Starts = Sequence[Any]  # each bucket's beta [B, size]
 
 
-class _Prepared(NamedTuple):
-    rows: Array  # [N, D] sorted and centred; [N, 0] for a precomputed kernel
-    offset: Array  # [D]
-    kernel: kernels.Kernel
-    gram: grams.Gram
-    products: Array | None  # [N, N] of the rows, kept for other kernels
-
-
 class _Solved(NamedTuple):
     limit: AnyArray  # sorted
     solutions: list[DualSolution]  # of each bucket
     refined: bool  # whether they are in float64
     starts: Starts
-
-
-@functools.partial(jax.jit, static_argnames="keep")
-def _prepare(
-    x: Array,
-    weights: Array,
-    kernel: kernels.Kernel,
-    products: Array | None,
-    keep: Literal["rows", "gram", "products"],
-) -> _Prepared:
-    if isinstance(kernel, kernels.Precomputed):
-        return _Prepared(x[:, :0], jnp.zeros_like(x[0]), kernel, grams.from_matrix(x), None)
-    weights = weights.astype(x.dtype)
-    mean = weighted_mean(x, weights)
-    spread = matmul(weights / jnp.sum(weights), kernels.squared_norms(x - mean))
-    kernel = kernels.with_default_gamma(kernel, spread / len(mean) + jnp.var(mean), len(mean))
-    offset = mean if kernel.allows_centring else jnp.zeros_like(mean)
-    rows, made = x - offset, None
-    if keep != "rows" and products is None and kernels.uses_products(kernel):
-        products = inner_products(rows)
-        made = products if keep == "products" else None
-    gram = grams.from_rows(kernel, rows, keep != "rows", products)
-    return _Prepared(rows, offset, kernel, gram, made)
 
 
 @dataclasses.dataclass
@@ -140,14 +109,10 @@ class Training:
         self._kernel = kernels.as_kernel(kernel, self.x.shape[1], dtype)
         if isinstance(kernel, kernels.Precomputed) and self.x.shape[0] != self.x.shape[1]:
             raise ValueError(f"a precomputed kernel must be square, not {list(self.x.shape)}")
-        self._job = job = storage.Job(
-            self.plan, self.rows, self.x.shape[1], self._kernel, self.schedule
-        )
-        keep = "rows"
-        if job.fits(dtype) and not job.prefers_rows() and job.gains_by_storing(solves):
-            keep = "products" if more_kernels and job.fits(dtype, matrices=2) else "gram"
-        self._precise: _Prepared | None = None
-        self._prepared = _prepare(
+        self._job = storage.Job(self.plan, self.rows, self.x.shape[1], self._kernel, self.schedule)
+        keep = self._job.keep(dtype, solves, more_kernels)
+        self._precise: Prepared | None = None
+        self._prepared = storage.prepare(
             *self._sorted(self.x, self.weights, dtype), self._kernel, self._products, keep
         )
         if self._prepared.products is not None:
@@ -163,7 +128,7 @@ class Training:
         is_square = isinstance(self._kernel, kernels.Precomputed)
         return x[:, order] if is_square else x, self._sorted_rows(weights)
 
-    def _data(self, prepared: _Prepared, limit: AnyArray) -> problems.Data:
+    def _data(self, prepared: Prepared, limit: AnyArray) -> problems.Data:
         dtype = prepared.offset.dtype
         limit, tol = limit.astype(dtype), self.tol.astype(dtype)
         return problems.Data(prepared.gram, limit, self.edges, tol, self.one_vs_rest)
@@ -171,10 +136,9 @@ class Training:
     def _precise_data(self, limit: AnyArray) -> problems.Data:
         if self._precise is None:
             x, weights, kernel = jax.device_get((self.x, self.weights, self._kernel))
-            job, dtype = self._job, np.dtype(np.float64)
-            store = job.fits(dtype) and not job.prefers_rows(finishing=True)
-            keep = "gram" if store and job.gains_by_storing(1) else "rows"
-            self._precise = _prepare(*self._sorted(x, weights, dtype), kernel, None, keep)
+            dtype = np.dtype(np.float64)
+            keep = self._job.keep_for_finisher(dtype)
+            self._precise = storage.prepare(*self._sorted(x, weights, dtype), kernel, None, keep)
         return self._data(self._precise, np.asarray(limit))
 
     def solve(
@@ -201,7 +165,7 @@ class Training:
         if solved.refined or not is_long or not isinstance(gram, grams.Stored):
             return self._model(solved), solved.starts, inputs.take(self.x, held_out)
         origin: AnyArray = np.zeros(self.rows, gram.scale.dtype)
-        by_gram = _Prepared(origin[:, None][:, :0], origin, kernels.Precomputed(), gram, None)
+        by_gram = Prepared(origin[:, None][:, :0], origin, kernels.Precomputed(), gram, None)
         sorted_order: AnyArray = np.arange(self.rows, dtype=np.int32)
         model = self._assemble(by_gram, solved)
         model = dataclasses.replace(model, offset=origin, support=sorted_order)
@@ -231,9 +195,7 @@ class Training:
         model = self._assemble(self._prepared, solved)
         return model if inputs.is_traced(model) else models.compact(model)
 
-    def _assemble(
-        self, prepared: _Prepared, solved: _Solved, prefer_weights: bool = False
-    ) -> Model:
+    def _assemble(self, prepared: Prepared, solved: _Solved, prefer_weights: bool = False) -> Model:
         limit, solutions = solved.limit, solved.solutions
         counts = np.array(self.layout.counts, np.int32)
         coef, bias, info = models.gather_solutions(
