@@ -81,20 +81,38 @@ def workers() -> int:
 
 
 def map_in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-    """Maps over items on all cores. Ctrl-C drops the items that have not begun."""
-    if len(items) == 1 or workers() == 1:
-        results = []
-        for item in items:
-            stop_if_abandoned()
-            results.append(function(item))
-        return results
-    abandoned = threading.Event()
+    """Maps over items on all cores. An error or Ctrl-C drops the items that have not begun."""
+    results: list[Any] = [None] * len(items)
+    pending = iter(range(len(items)))
 
-    def run(item: Any) -> T:
+    def work() -> None:
+        for i in pending:
+            stop_if_abandoned()
+            results[i] = function(items[i])
+
+    if (others := min(workers(), len(items)) - 1) < 1:
+        work()
+        return results
+    abandoned, errors = threading.Event(), []
+
+    def work_together() -> None:
         _job.abandoned = abandoned
-        return function(item)
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+            abandoned.set()
+        finally:
+            _job.abandoned = None
 
     try:
-        return list(_pool(os.getpid()).map(run, items))
+        helpers = [_pool(os.getpid()).submit(work_together) for _ in range(others)]
+        work_together()  # Waking a thread takes as long as a small job, so this one works too.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
     finally:
         abandoned.set()
+    if errors:
+        raise errors[0]
+    return results

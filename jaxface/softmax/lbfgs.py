@@ -13,6 +13,7 @@ from jaxface.softmax.objective import Evaluation, Problem
 from jaxface.status import Status
 
 _MEMORY = 10
+_MANY_WEIGHTS = 2**17  # From here, reading all that memory costs more than the steps that it saves.
 _SHORTEST_PHASE, _LONGEST_PHASE = 6, 400
 _CHEAP_REFRESH = 3  # in steps
 _BRISK_DESCENT, SLOW_DESCENT = 40, 400  # in steps
@@ -49,8 +50,9 @@ def solve(
     import optax  # Loading it takes as long as a whole prediction, which does not need it.
 
     max_steps, size, known_slow = settings
+    weight_count = len(problem.class_shares) * len(problem.variances)
     least_caution = MOST_CAUTION if known_slow else 1
-    optimiser = optax.scale_by_lbfgs(_MEMORY)
+    optimiser = optax.scale_by_lbfgs(_MEMORY if weight_count < _MANY_WEIGHTS else _MEMORY // 2)
 
     def phase(progress: _Progress) -> _Progress:
         coordinates = precondition.at(problem, progress.parameters, progress.here, size)

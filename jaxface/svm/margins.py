@@ -125,7 +125,8 @@ def _by_pair(evaluator: Evaluator, duels: Array) -> Array:
 
 def _support_tile(model: Model) -> int:
     """Returns how many stored rows a CPU takes at once. The last tile is partly padding."""
-    return 512 if len(model.support) > 2048 else 64
+    stored, features = model.support_vectors.shape
+    return 512 if stored > 2048 else 128 if features > 8 else 64
 
 
 def margins(evaluator: Evaluator, x: Array) -> Array:
