@@ -30,7 +30,7 @@ def images(
     )
     grid.update(top=1 - 0.68 / figure.get_figheight())
     for i, (picture, caption) in enumerate(zip(np.asarray(pictures), captions, strict=True)):
-        axes, reach = figure.add_subplot(grid[i]), np.abs(picture).max()
+        axes, reach = figure.add_subplot(grid[i]), np.abs(picture).max() or 1
         colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "gray"}
         axes.imshow(picture, **colours)  # type: ignore[arg-type]
         axes.set_title(caption, fontsize=9, pad=3, y=1, parse_math=False)
