@@ -144,7 +144,7 @@ def solve_dual(
     bucket = problems.plan_one_vs_rest(1, size).buckets[0]
 
     def data_in(dtype: np.dtype, place: Callable[[Any], Any] = lambda tree: tree) -> problems.Data:
-        matrix, limit, gap = (values.astype(dtype) for values in place((gram, upper, tol)))
+        matrix, limit, gap = (inputs.cast(values, dtype) for values in place((gram, upper, tol)))
         edges = problems.class_edges([size])
         return problems.Data(grams.from_matrix(matrix), limit, edges, gap, True, place(signs) > 0)
 
