@@ -1,4 +1,4 @@
-"""Linear algebra at full precision."""
+"""Products at full precision, and solvers of equations."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -32,6 +32,16 @@ def inner_products(x: Array) -> Array:
     """Returns x @ x.T. For long rows, half the arithmetic pays for assembling blocks."""
     strips = [x[start:stop] for start, stop in strip_edges(len(x), 512)]
     return mirrored(strips, strips) if x.shape[1] >= LONG_ROW else matmul(x, x.T)
+
+
+def bisect(function: Callable[[Array], Array], ends: Array, halvings: int) -> Array:
+    """Returns where a rising function crosses zero between `ends` [2], or the nearer end."""
+
+    def halve(_: Array, ends: Array) -> Array:
+        middle = jnp.mean(ends)
+        return ends.at[(function(middle) > 0).astype(jnp.int32)].set(middle)
+
+    return jnp.mean(lax.fori_loop(0, halvings, halve, ends))
 
 
 def solve_semidefinite(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul
+from jaxface._core.linalg import bisect, matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 
@@ -30,14 +30,12 @@ def from_prior(problem: Problem, prior: Array, direction: Array, may_sample: boo
     change = matmul(x, direction[:, :-1].T).T + direction[:, -1:]
     stiffness = problem.penalty * jnp.sum(direction[:, :-1] ** 2) * jnp.sum(shares)
 
-    def halve(_: Array, ends: Array) -> Array:
-        length = jnp.exp(jnp.mean(ends))
+    def slope(log_length: Array) -> Array:
+        length = jnp.exp(log_length)
         residuals = objective.cross_entropy(logits + length * change, codes)[1]
-        slope = matmul(jnp.sum(residuals * change, axis=0), shares) + length * stiffness
-        return ends.at[(slope > 0).astype(jnp.int32)].set(jnp.mean(ends))
+        return matmul(jnp.sum(residuals * change, axis=0), shares) + length * stiffness
 
-    ends = lax.fori_loop(0, _BISECTIONS, halve, jnp.array(_LOG_LENGTH_RANGE, x.dtype))
-    return jnp.exp(jnp.mean(ends))
+    return jnp.exp(bisect(slope, jnp.array(_LOG_LENGTH_RANGE, x.dtype), _BISECTIONS))
 
 
 def wolfe(

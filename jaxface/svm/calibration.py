@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxface._core import chunks
+from jaxface._core.linalg import bisect
 from jaxface.svm import margins
 from jaxface.svm.margins import Evaluator
 
@@ -60,16 +61,11 @@ def fit_slope(lead: Array, codes: Array, weights: Array, rivals: Array) -> Array
         chances = jax.nn.softmax(-jnp.exp(log_slope) * lead, axis=1, where=rivals | own)
         return jnp.sum(weights * (target - jnp.sum(chances * lead, axis=1)))
 
-    def bisect(function: Callable[[Array], Array], guess: Array) -> Array:
-        def halve(_: Array, ends: Array) -> Array:
-            middle = jnp.mean(ends)
-            return ends.at[(function(middle) > 0).astype(jnp.int32)].set(middle)
-
-        ends = jnp.array(_LOG_SLOPE_RANGE, guess.dtype)
-        return jnp.mean(lax.fori_loop(0, _BISECTIONS, halve, ends))
+    def solve(function: Callable[[Array], Array], guess: Array) -> Array:
+        return bisect(function, jnp.array(_LOG_SLOPE_RANGE, guess.dtype), _BISECTIONS)
 
     def divide(linear: Callable[[Array], Array], value: Array) -> Array:
         curvature = linear(jnp.ones_like(value))
         return value / jnp.where(curvature > 0, curvature, jnp.inf)
 
-    return jnp.exp(lax.custom_root(loss_slope, jnp.zeros((), lead.dtype), bisect, divide))
+    return jnp.exp(lax.custom_root(loss_slope, jnp.zeros((), lead.dtype), solve, divide))
