@@ -4,7 +4,7 @@ import os
 
 import jax
 
-from jaxface._core.user_cache import user_cache
+from jaxface._host.user_cache import user_cache
 
 
 def enable() -> None:

@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxface import kernels, pca, softmax, svm
-from jaxface._core import inputs
+from jaxface._host import inputs
 
 _FLOATS = [np.float32, np.float64]
 

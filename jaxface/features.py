@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxface import pca
-from jaxface._core import chunks, inputs, labels
-from jaxface._core.linalg import matmul
+from jaxface._host import chunks, inputs, labels
+from jaxface._math import arrays
+from jaxface._math.linalg import matmul
 
 _SIDE = 5  # of a patch
 _SPACINGS = (1, 2)  # between a patch's pixels, at each scale
@@ -155,7 +156,7 @@ def fit_fisherfaces(
     layout, weights, _ = labels.weighted_layout(y, len(x), sample_weight, None)
     basis = pca.fit(x, components or min(FISHER_COMPONENTS, *x.shape), sample_weight=weights)
     rows = (inputs.as_rows(pca.transform(basis, x)), layout.codes, weights)
-    z, codes, weights = (chunks.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
+    z, codes, weights = (arrays.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
     return _discriminant(basis, z, codes == np.arange(len(layout.counts))[:, None], weights)
 
 

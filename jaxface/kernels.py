@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._core import inputs
-from jaxface._core.linalg import matmul
+from jaxface._host import inputs
+from jaxface._math.linalg import matmul
 
 
 def squared_norms(x: Array) -> Array:

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from jaxface import kernels, pca, softmax, svm
-from jaxface._core import chunks, inputs, labels, threads
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks, inputs, labels, threads
+from jaxface._math.arrays import AnyArray
 from jaxface.svm.training import Training
 
 # (weights [N], c, a warm start or None, held-out rows [M]) -> (their labels, the next warm start)

@@ -11,7 +11,7 @@ import optax
 import pytest
 
 from jaxface import features, kernels, pca, softmax, svm
-from jaxface._core import chunks
+from jaxface._host import chunks
 from jaxface.svm import dual, fused, gram, smo
 from tests.helpers import blobs, run_python
 

@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxface import recognizer, report
+    from jaxface import recognizer
+    from jaxface.recognizer import report
 
     model = recognizer.load(arguments.model)
     data = common.read_for(model, arguments.data, arguments)

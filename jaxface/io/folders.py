@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tqdm
 
-from jaxface._core import threads
+from jaxface._host import threads
 from jaxface.io import images
 from jaxface.io.dataset import Dataset, PathLike, natural_key
 from jaxface.io.images import Shape

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxface._core.labels import safe_from_jit
+from jaxface._host.labels import safe_from_jit
 from jaxface.io.arrays import naming_faults
 from jaxface.io.dataset import PathLike
 

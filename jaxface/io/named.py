@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxface._core.user_cache import user_cache
+from jaxface._host.user_cache import user_cache
 from jaxface.io import arrays
 from jaxface.io.dataset import Dataset, PathLike
 

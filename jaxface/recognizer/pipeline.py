@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxface import features, pca, softmax, svm
+from jaxface.recognizer import refits
 from jaxface.recognizer.options import Options
-from jaxface.svm.training import Training
 
 _EIGENFACES = 80
-_USUAL_FITS = 16  # with those that validate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,28 +49,17 @@ MatchHeldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 def fit(rows: np.ndarray, y: np.ndarray, options: Options) -> tuple[Pipeline, MatchHeldOut]:
     """Fits a pipeline to all the rows. Also returns the means to cross-validate it."""
     if options.classifier == "svm" and not options.is_projected:
-        return _fit_on_one_gram_matrix(rows, y, options)
+        model, refit_svm = refits.fit_svm(
+            rows, y, options.c, options.make_kernel(), options.strategy
+        )
+
+        def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            model, held_out = refit_svm(mask)
+            return Pipeline(None, model).match(held_out)
+
+        return Pipeline(None, model), match_held_out
     refit = functools.partial(_fit_afresh, rows, y, options)
     return refit(np.ones(len(y), np.float32)), lambda mask: refit(mask).match(rows[mask == 0])
-
-
-def _fit_on_one_gram_matrix(
-    rows: np.ndarray, y: np.ndarray, options: Options
-) -> tuple[Pipeline, MatchHeldOut]:
-    training = Training.of(rows, y, None, None, options.strategy, svm.Schedule.default())
-    training.use_kernel(options.make_kernel(), solves=_USUAL_FITS)
-    limit = training.limit(options.c)
-    # Starting from zeros, and not from nothing, gives this fit the folds' program.
-    zeros = [np.zeros((len(b.pairs), b.size), np.float32) for b in training.plan.buckets]
-    model, starts = training.solve(limit, zeros)
-    svm.check(model)
-
-    def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        model, _, held_out = training.solve_fold(limit * mask, starts, np.flatnonzero(mask == 0))
-        svm.check(model)
-        return Pipeline(None, model).match(held_out)
-
-    return Pipeline(None, model), match_held_out
 
 
 def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> Pipeline:

@@ -5,7 +5,7 @@
 [7, 3]
 """
 
-from jaxface._core.labels import class_layout
+from jaxface._host.labels import class_layout
 from jaxface.softmax.fitting import fit
 from jaxface.softmax.model import Classifier, Info, logits, predict, predict_proba
 from jaxface.softmax.objective import gradient, loss

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxface import status
-from jaxface._core import chunks, inputs, labels, moments, threads
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks, inputs, labels, moments, threads
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 from jaxface.softmax import full_batch, lbfgs, minibatch, precondition
 from jaxface.softmax.model import Classifier, Info, Parameters
 
@@ -75,8 +76,8 @@ def fit(
     if start is not None and start[0].shape != (x.shape[1], classes):
         raise ValueError(f"warm_start has weights {start[0].shape}, not {(x.shape[1], classes)}")
     c = inputs.as_positive(c, "c", allow_infinite=True)
-    tol = inputs.as_positive(_DEFAULT_TOL[inputs.working_dtype(x)] if tol is None else tol, "tol")
-    rows = (x, layout.codes, sample_weight * inputs.take(class_weight, layout.codes))
+    tol = inputs.as_positive(_DEFAULT_TOL[arrays.working_dtype(x)] if tol is None else tol, "tol")
+    rows = (x, layout.codes, sample_weight * arrays.take(class_weight, layout.codes))
     if optimizer is None:
         solve = functools.partial(_solve, classes, reference_class, memory_budget, *rows[1:], c)
         fitted = solve(x, tol, start, max_steps)
@@ -123,7 +124,7 @@ def _solve(
     descent = lbfgs.Settings(max_steps, size, known_slow)
     settings = full_batch.Settings(classes, reference_class, pieces, in_span, descent)
     rows = -(-rows // pieces) * pieces
-    padded = (chunks.pad_rows(leaf, rows) for leaf in (codes, weights))
+    padded = (arrays.pad_rows(leaf, rows) for leaf in (codes, weights))
     factors_large = in_span and rows > threads.LARGEST_SERIAL
     with threads.serial_blas(chunks.on_cpu() and min(x.shape) > 64 and not factors_large):
         centred = moments.centred(x, weights, rows, exactly=False)
@@ -144,7 +145,7 @@ def _finish_in_float64(
 ) -> _Fitted:
     """Carries on, on the host, and judges the answer as it is once rounded to float32."""
     tol, (*start, before) = jax.device_get((tol, first))
-    steps_left = chunks.power_of_two(max_steps - before.steps + 1) // 2  # Each value compiles.
+    steps_left = arrays.power_of_two(max_steps - before.steps + 1) // 2  # Each value compiles.
     problem = (*jax.device_get(solve.args), np.asarray(x, np.float64))
     solve = functools.partial(solve.func, *problem, max_steps=steps_left, known_slow=True)
     with chunks.float64_on_host():
@@ -155,7 +156,7 @@ def _finish_in_float64(
     if objective > info.objective * (1 + tol / 4):
         ending = status.Status.PRECISION_LIMIT
     history = np.append(before.loss_history[: before.steps], info.loss_history)
-    history = chunks.pad_rows(history, max_steps + 1, history[-1])
+    history = arrays.pad_rows(history, max_steps + 1, history[-1])
     steps = before.steps + info.steps
     fields: Any = (np.int8(ending), steps, np.float32(objective), info.gradient_norm, history)
     return inputs.cast_floats((weights, bias, Info(*fields)), np.dtype(np.float32))

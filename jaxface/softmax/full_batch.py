@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul, solve_semidefinite
+from jaxface._math.linalg import matmul, solve_semidefinite
 from jaxface.softmax import lbfgs, objective, precondition
 from jaxface.softmax.model import Info, Parameters
 from jaxface.softmax.objective import Problem

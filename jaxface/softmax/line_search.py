@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import bisect, matmul
+from jaxface._math.linalg import bisect, matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core import chunks, inputs
-from jaxface._core.inputs import AnyArray
-from jaxface._core.linalg import matmul
+from jaxface._host import inputs
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
+from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
 from jaxface.softmax.model import Info, Parameters
 from jaxface.status import Status
@@ -80,7 +81,7 @@ def _sweep(
 ) -> Any:
     """Folds `function` over the batches of one epoch."""
     count = -(-len(order) // settings.batch_size)
-    index = chunks.pad_rows(order, count * settings.batch_size, -1).reshape(count, -1)
+    index = arrays.pad_rows(order, count * settings.batch_size, -1).reshape(count, -1)
     scan = functools.partial(_scan, function, settings, penalty, count)
     if not all(isinstance(leaf, np.ndarray) for leaf in (*rows, order)):
         return scan(state, rows, index)
@@ -105,7 +106,7 @@ def fit(
     key: Array,
 ) -> tuple[Array, Array, Info]:
     """Runs every epoch. It has converged if no entry of the full gradient then exceeds `tol`."""
-    dtype, free = inputs.working_dtype(x), settings.classes - settings.reference_class
+    dtype, free = arrays.working_dtype(x), settings.classes - settings.reference_class
     rows, penalty = (x, codes, weights / weights.sum()), (1 / c / weights.sum()).astype(dtype)
     parameters: Any = (jnp.zeros((x.shape[1], free), dtype), jnp.zeros(free, dtype))
     if start is not None:

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxface._core import chunks, inputs, labels
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks, inputs, labels
+from jaxface._math.arrays import AnyArray
 from jaxface.status import Outcome
 
 

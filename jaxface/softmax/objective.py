@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul
+from jaxface._math.linalg import matmul
 
 
 def cross_entropy(logits: Array, codes: Array) -> tuple[Array, Array]:

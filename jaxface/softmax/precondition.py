@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core import moments
-from jaxface._core.linalg import matmul
+from jaxface._math import moments
+from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 

@@ -5,7 +5,7 @@
 [7, 3]
 """
 
-from jaxface._core.labels import ClassLayout, class_layout
+from jaxface._host.labels import ClassLayout, class_layout
 from jaxface.status import check
 from jaxface.svm.dual import DualSolution, Info
 from jaxface.svm.fitting import fit, solve_dual

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxface._core import chunks
+from jaxface._math import arrays
 from jaxface.status import Status
 from jaxface.svm import cache, derivative, dual, interior_point, smo, smo_cpu, working_set
 from jaxface.svm import gram as grams
@@ -55,7 +55,7 @@ def _map_problems(function: Callable[..., Any], lanes: int, *batched: Any) -> An
     """Maps a function of one problem over a bucket, `lanes` problems to a vmap."""
     if lanes == 1 or len(batched[0]) == 1:
         return lax.map(lambda arguments: function(*arguments), batched)
-    return chunks.map_chunks(lambda arguments: jax.vmap(function)(*arguments), batched, lanes)
+    return arrays.map_chunks(lambda arguments: jax.vmap(function)(*arguments), batched, lanes)
 
 
 def _floats_held(data: Data, size: int, columns: int) -> int:
@@ -199,7 +199,7 @@ def over_devices(
 
     def solve_share(data: Data, pairs: Array, start: Array | None) -> DualSolution:
         def mine(rows: Array, fill: int = 0) -> Array:
-            dealt = chunks.pad_rows(rows, share * mesh.size, fill)
+            dealt = arrays.pad_rows(rows, share * mesh.size, fill)
             return dealt.reshape(share, mesh.size, -1)[:, lax.axis_index(mesh.axis_names)]
 
         def collect(rows: Array) -> Array:

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core import chunks
-from jaxface._core.linalg import bisect
+from jaxface._math import arrays
+from jaxface._math.linalg import bisect
 from jaxface.svm import margins
 from jaxface.svm.margins import Evaluator
 
@@ -34,7 +34,7 @@ def leads(evaluator: Evaluator, x: Array, codes: Array, chunk: int) -> Array:
         rank = jnp.argsort(evaluator.order)
         return margins.duels(evaluator, x)[rank[codes], :, row][:, rank]
 
-    return chunks.map_chunks(some, (x, codes), chunk)
+    return arrays.map_chunks(some, (x, codes), chunk)
 
 
 @jax.jit
@@ -52,7 +52,7 @@ def fit_slope(lead: Array, codes: Array, weights: Array, rivals: Array) -> Array
     unit = jnp.where(count > 0, jnp.sum(weights) / jnp.maximum(count, 1), 1)
     known = jnp.any(rivals, axis=0)
     own = jnp.append(codes, jnp.argmax(known))[:, None] == jnp.arange(len(known))
-    lead = jnp.where(own, 0, chunks.pad_rows(lead, len(own), 1))
+    lead = jnp.where(own, 0, arrays.pad_rows(lead, len(own), 1))
     rivals, weights = jnp.vstack([rivals, known]) & ~own, jnp.append(weights, unit)
     mean_lead = jnp.sum(lead * rivals, axis=1) / jnp.maximum(jnp.sum(rivals, axis=1), 1)
     target = mean_lead / (count + 3)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxface._core.linalg import solve_semidefinite
+from jaxface._math.linalg import solve_semidefinite
 from jaxface.svm import dual
 from jaxface.svm import gram as grams
 from jaxface.svm.dual import Box, DualSolution

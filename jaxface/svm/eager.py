@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxface._core import chunks, threads
+from jaxface._host import chunks, threads
+from jaxface._math import arrays
 from jaxface.status import Status
 from jaxface.svm import batch, cache, problems, working_set
 from jaxface.svm.dual import DualSolution
@@ -39,7 +40,7 @@ def _job_length(data: Data, bucket: Bucket, schedule: Schedule) -> int:
     # Where there is plenty, several jobs a thread even out the differences between problems.
     share = threads.workers() * (4 if count * work > 50 * _LEAST_JOB_WORK else 1)
     jobs = max(min(share, int(count * work / _LEAST_JOB_WORK)), 1)
-    return min(-(-count // jobs), chunks.power_of_two(int(_MOST_JOB_WORK / work)))
+    return min(-(-count // jobs), arrays.power_of_two(int(_MOST_JOB_WORK / work)))
 
 
 def _in_jobs(

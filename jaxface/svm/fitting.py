@@ -12,8 +12,9 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxface import kernels, status
-from jaxface._core import chunks, inputs
-from jaxface._core.inputs import AnyArray
+from jaxface._host import inputs
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 from jaxface.svm import batch, calibration, eager, margins, problems
 from jaxface.svm import gram as grams
 from jaxface.svm.dual import DualSolution
@@ -98,16 +99,16 @@ def _progress_bar(wanted: bool, total: float) -> Iterator[eager.Report]:
 def _calibrate(training: Training, limit: AnyArray, starts: Starts) -> Array:
     """Returns Platt's slope, from folds that deal out the rows in class order."""
     layout, folds, held_out = training.layout, calibration.FOLDS, []
-    fold_of_row = inputs.take(np.arange(len(limit)) % folds, layout.order.argsort())
+    fold_of_row = arrays.take(np.arange(len(limit)) % folds, layout.order.argsort())
     rows = -(-len(limit) // folds)
     for fold in range(folds):
-        index = chunks.pad_rows(layout.order[fold::folds], rows)
+        index = arrays.pad_rows(layout.order[fold::folds], rows)
         model, _, x = training.solve_fold(limit * (fold_of_row != fold), starts, index)
-        codes, weights = inputs.take(layout.codes, index), inputs.take(limit, index)
+        codes, weights = arrays.take(layout.codes, index), arrays.take(limit, index)
         chunk = margins.chunk_rows(model, training.schedule.memory_budget)
         lead = calibration.leads(margins.evaluator_of(model), x, codes, chunk)
         real = np.arange(rows) < len(layout.order[fold::folds])
-        weights = weights * real * inputs.take(model.present, codes)
+        weights = weights * real * arrays.take(model.present, codes)
         held_out.append((lead, codes, weights, jnp.broadcast_to(model.present, lead.shape)))
     return calibration.fit_slope(*map(jnp.concatenate, zip(*held_out, strict=True)))
 
@@ -144,11 +145,11 @@ def solve_dual(
     bucket = problems.plan_one_vs_rest(1, size).buckets[0]
 
     def data_in(dtype: np.dtype, place: Callable[[Any], Any] = lambda tree: tree) -> problems.Data:
-        matrix, limit, gap = (inputs.cast(values, dtype) for values in place((gram, upper, tol)))
+        matrix, limit, gap = (arrays.cast(values, dtype) for values in place((gram, upper, tol)))
         edges = problems.class_edges([size])
         return problems.Data(grams.from_matrix(matrix), limit, edges, gap, True, place(signs) > 0)
 
-    data = data_in(dtype := inputs.working_dtype(gram))
+    data = data_in(dtype := arrays.working_dtype(gram))
     if inputs.is_traced(data):
         return jax.tree.map(lambda leaf: leaf[0], batch.solve(data, bucket, None, schedule))
     (solution,), _ = eager.solve(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxface import kernels
-from jaxface._core.linalg import matmul
+from jaxface._math.linalg import matmul
 
 TILE = 64
 

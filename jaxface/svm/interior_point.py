@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxface._core.linalg import matmul
+from jaxface._math.linalg import matmul
 from jaxface.svm import dual
 from jaxface.svm import gram as grams
 from jaxface.svm.dual import Box

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxface import kernels
-from jaxface._core import chunks
-from jaxface._core.linalg import matmul
+from jaxface._host import chunks
+from jaxface._math import arrays
+from jaxface._math.linalg import matmul
 from jaxface.svm import problems
 from jaxface.svm.model import Model, class_of_rows
 
@@ -193,4 +194,4 @@ def _linear_weights(evaluator: Evaluator, chunk: int) -> Array:
     def some_features(columns: Array) -> Array:
         return _by_pair(evaluator, _grouped_sums(evaluator.groups, columns.T)).T
 
-    return chunks.map_chunks(some_features, vectors.T, chunk).T
+    return arrays.map_chunks(some_features, vectors.T, chunk).T

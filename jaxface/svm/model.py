@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxface import kernels
-from jaxface._core import chunks
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 from jaxface.svm import problems
 from jaxface.svm.dual import DualSolution, Info
 
@@ -103,10 +104,10 @@ def compact(model: Model) -> Model:
     used = np.flatnonzero(np.asarray(_is_used(model.dual_coef)))
     if len(used) > 0.8 * rows:
         return model
-    capacity = min(rows, max(chunks.power_of_two(len(used)), _LEAST_CAPACITY))
+    capacity = min(rows, max(arrays.power_of_two(len(used)), _LEAST_CAPACITY))
     ends = np.searchsorted(used, np.cumsum(np.asarray(model.support_counts)))
     counts = np.diff(ends, prepend=0).astype(np.int32)
-    index = chunks.pad_rows(used.astype(np.int32), capacity, rows)
+    index = arrays.pad_rows(used.astype(np.int32), capacity, rows)
     support, vectors, coef = _take(index, model.support, model.support_vectors, model.dual_coef)
     return dataclasses.replace(
         model,

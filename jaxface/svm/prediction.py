@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core import chunks, inputs, labels
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks, inputs, labels
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 from jaxface.svm import margins
 from jaxface.svm.margins import Evaluator
 from jaxface.svm.model import Model
@@ -22,7 +23,7 @@ def _evaluate(
 
     def run(x: AnyArray) -> AnyArray:
         chunk = margins.chunk_rows(model, memory_budget)
-        x = inputs.cast(x, inputs.working_dtype(model.bias))
+        x = arrays.cast(x, arrays.working_dtype(model.bias))
         return chunks.map_rows(function, margins.evaluator_of(model), x, chunk)
 
     if not model.needs_float64 or jax.enable_x64.value:

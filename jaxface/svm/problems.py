@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._core import chunks
-from jaxface._core.inputs import AnyArray
+from jaxface._host import chunks
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 from jaxface.svm import dual
 from jaxface.svm.gram import Gram, Ranges
 
@@ -97,7 +98,7 @@ def plan_one_vs_one(counts: np.ndarray) -> Plan:
         # Which pairs fall in a bucket shifts with the class sizes, unless there is only one.
         length = members if len(levels) == 1 else chunks.round_up(members)
         pairs = np.stack([first[chosen], second[chosen]], axis=1)
-        buckets.append(Bucket(chunks.pad_rows(pairs, length, classes), size))
+        buckets.append(Bucket(arrays.pad_rows(pairs, length, classes), size))
         places[chosen] = np.arange(padded, padded + members, dtype=np.int32)
         taken, padded = taken + members, padded + length
     return Plan(tuple(buckets), places)

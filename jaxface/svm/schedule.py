@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from jaxface._core import chunks, threads
+from jaxface._host import chunks, threads
 
 
 @dataclasses.dataclass(frozen=True)

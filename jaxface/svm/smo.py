@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul
+from jaxface._math.linalg import matmul
 from jaxface.svm import dual
 from jaxface.svm.gram import Gram
 

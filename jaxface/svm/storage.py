@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxface import kernels
-from jaxface._core.linalg import LONG_ROW, inner_products, matmul
-from jaxface._core.moments import weighted_mean
+from jaxface._math.linalg import LONG_ROW, inner_products, matmul
+from jaxface._math.moments import weighted_mean
 from jaxface.svm import gram as grams
 from jaxface.svm.problems import Plan
 from jaxface.svm.schedule import Schedule

@@ -15,10 +15,11 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxface import kernels
-from jaxface._core import chunks, inputs
-from jaxface._core.inputs import AnyArray
-from jaxface._core.labels import ClassLayout, weighted_layout
-from jaxface._core.linalg import LONG_ROW
+from jaxface._host import chunks, inputs
+from jaxface._host.labels import ClassLayout, weighted_layout
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
+from jaxface._math.linalg import LONG_ROW
 from jaxface.svm import batch, eager, margins, problems, storage
 from jaxface.svm import gram as grams
 from jaxface.svm import model as models
@@ -71,7 +72,7 @@ class Training:
         inputs.require_finite(x)
         layout, weights, by_class = weighted_layout(y, len(x), sample_weight, class_weight)
         mesh = mesh and inputs.automatic(mesh)
-        factor = inputs.take(by_class, layout.codes)
+        factor = arrays.take(by_class, layout.codes)
         return cls(
             x, layout, weights * (factor > 0), weights * factor, strategy, tol, schedule, mesh
         )
@@ -105,7 +106,7 @@ class Training:
 
     def use_kernel(self, kernel: Any, *, solves: int = 1, more_kernels: bool = False) -> None:
         """Sets the kernel for about so many `solves`. `more_kernels` reuse its inner products."""
-        dtype = inputs.working_dtype(self.x)
+        dtype = arrays.working_dtype(self.x)
         self._kernel = kernels.as_kernel(kernel, self.x.shape[1], dtype)
         if isinstance(kernel, kernels.Precomputed) and self.x.shape[0] != self.x.shape[1]:
             raise ValueError(f"a precomputed kernel must be square, not {list(self.x.shape)}")
@@ -120,11 +121,11 @@ class Training:
 
     def _sorted_rows(self, values: AnyArray) -> AnyArray:
         """Returns per-row values in class order, padded with zeros."""
-        return chunks.pad_rows(inputs.take(values, self.layout.order), self.rows)
+        return arrays.pad_rows(arrays.take(values, self.layout.order), self.rows)
 
     def _sorted(self, x: AnyArray, weights: AnyArray, dtype: np.dtype) -> tuple[AnyArray, AnyArray]:
-        order = chunks.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
-        x = inputs.cast(chunks.take_rows(x, order), dtype)
+        order = arrays.pad_rows(self.layout.order, self.rows)  # Padding repeats a real row.
+        x = arrays.cast(chunks.take_rows(x, order), dtype)
         is_square = isinstance(self._kernel, kernels.Precomputed)
         return x[:, order] if is_square else x, self._sorted_rows(weights)
 
@@ -163,14 +164,14 @@ class Training:
         solved, gram = self._solve(limit, starts), self._prepared.gram
         is_long = self._prepared.rows.shape[1] >= LONG_ROW
         if solved.refined or not is_long or not isinstance(gram, grams.Stored):
-            return self._model(solved), solved.starts, inputs.take(self.x, held_out)
+            return self._model(solved), solved.starts, arrays.take(self.x, held_out)
         origin: AnyArray = np.zeros(self.rows, gram.scale.dtype)
         by_gram = Prepared(origin[:, None][:, :0], origin, kernels.Precomputed(), gram, None)
         sorted_order: AnyArray = np.arange(self.rows, dtype=np.int32)
         model = self._assemble(by_gram, solved)
         model = dataclasses.replace(model, offset=origin, support=sorted_order)
-        positions = inputs.take(self.layout.order.argsort(), held_out)
-        return model, solved.starts, inputs.take(inputs.as_floats(gram.matrix, "gram"), positions)
+        positions = arrays.take(self.layout.order.argsort(), held_out)
+        return model, solved.starts, arrays.take(inputs.as_floats(gram.matrix, "gram"), positions)
 
     def _solve(self, limit: AnyArray, starts: Starts | None) -> _Solved:
         limit, buckets = self._sorted_rows(limit), self.plan.buckets
@@ -186,7 +187,7 @@ class Training:
             solutions, refined = eager.solve(
                 data, buckets, starts, self.schedule, self.mesh, precise, self.report
             )
-        starts = [inputs.cast(solution.beta, data.limit.dtype) for solution in solutions]
+        starts = [arrays.cast(solution.beta, data.limit.dtype) for solution in solutions]
         return _Solved(limit, solutions, refined, starts)
 
     def _model(self, solved: _Solved) -> Model:
@@ -209,7 +210,7 @@ class Training:
             present=xp.diff(positive_before[self.edges[:-1]]) > 0,
             kernel=prepared.kernel,
             offset=prepared.offset if prepared.rows.size else prepared.offset[: len(self.x)],
-            support=chunks.pad_rows(self.layout.order, self.rows, -1),
+            support=arrays.pad_rows(self.layout.order, self.rows, -1),
             support_counts=counts,
             support_vectors=prepared.rows,
             dual_coef=coef,

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxface._core import inputs
-from jaxface._core.inputs import AnyArray
+from jaxface._host import inputs
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
 
 
 @jax.tree_util.register_dataclass
@@ -39,7 +40,7 @@ class _WideLabels(np.ndarray):
 
 
 def _fit_jax(values: np.ndarray) -> bool:
-    return np.array_equal(values.astype(inputs.working_dtype(values)), values)
+    return np.array_equal(values.astype(arrays.working_dtype(values)), values)
 
 
 def safe_from_jit(values: np.ndarray) -> np.ndarray:
@@ -143,7 +144,7 @@ def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
     if inputs.is_traced(classes):
         return classes[codes]
     classes = np.asarray(classes)
-    narrowed, fits = classes.astype(inputs.working_dtype(classes)), _fit_jax(classes)
+    narrowed, fits = classes.astype(arrays.working_dtype(classes)), _fit_jax(classes)
     if not inputs.is_traced(codes):
         return jax.device_put(narrowed[np.asarray(codes)]) if fits else classes[np.asarray(codes)]
     if not fits:

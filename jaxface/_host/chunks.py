@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxface._core import inputs
-from jaxface._core.inputs import AnyArray
-from jaxface._core.threads import cores, map_in_threads, serial_blas
+from jaxface._host import inputs
+from jaxface._host.threads import cores, map_in_threads, serial_blas
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray, map_chunks, pad_rows, power_of_two
 
 T = TypeVar("T")
 
@@ -67,11 +66,6 @@ def padded_length(x: AnyArray) -> int:
     )
 
 
-def power_of_two(size: int) -> int:
-    """Returns the smallest power of two that is at least `size`."""
-    return 1 << max(int(size) - 1, 0).bit_length()
-
-
 def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int = 1) -> int:
     """Returns a power of two of rows within the budget; on a CPU, near the cache's size too."""
     rows = memory_budget(budget) // bytes_per_row
@@ -93,33 +87,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def take_rows(x: AnyArray, index: AnyArray) -> AnyArray:
     """Returns `x[index]`; for a large host array, in memory from `empty`."""
     if not (isinstance(x, np.ndarray) and isinstance(index, np.ndarray) and x.nbytes > CACHE_BYTES):
-        return inputs.take(x, index)
+        return arrays.take(x, index)
     return np.take(x, index, axis=0, out=empty((len(index), *x.shape[1:]), x.dtype), mode="clip")
-
-
-def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:
-    """Lengthens the first axis to `rows`."""
-    if len(x) == rows:
-        return x
-    xp: Any = np if isinstance(x, np.ndarray) else jnp
-    return xp.concatenate([x, xp.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
-
-
-def map_chunks(function: Callable[[Any], Any], rows: Any, chunk: int) -> Any:
-    """Applies a function of a batch of rows (any pytree) to `chunk` rows at a time, on device."""
-    count = len(jax.tree.leaves(rows)[0])
-    if count <= chunk:
-        return function(rows)
-    chunks = -(-count // chunk)
-    chunk = -(-count // chunks)
-
-    def split(leaf: AnyArray) -> jax.Array:
-        # Padding repeats a real row, on which the function and its derivative are well behaved.
-        padding = [(0, chunks * chunk - count)] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, chunk, *leaf.shape[1:])
-
-    results = lax.map(jax.checkpoint(function), jax.tree.map(split, rows))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
 def map_rows(
@@ -153,14 +122,14 @@ def map_rows(
 
 
 def _map_in_numpy(function: Callable[..., Any], parameters: Any, x: np.ndarray, chunk: int) -> Any:
-    dtype = inputs.working_dtype(x)
+    dtype = arrays.working_dtype(x)
     work = len(x) * sum(leaf.size for leaf in jax.tree.leaves(parameters))
     if work < _WORK_WORTH_A_THREAD and len(x) <= chunk:
-        return function(parameters, inputs.cast(x, dtype))
+        return function(parameters, arrays.cast(x, dtype))
     size = -(-len(x) // (-(-len(x) // (chunk * cores())) * cores()))
     with serial_blas():
         return in_pieces(
-            lambda rows: function(parameters, inputs.cast(x[rows], dtype)), len(x), size
+            lambda rows: function(parameters, arrays.cast(x[rows], dtype)), len(x), size
         )
 
 

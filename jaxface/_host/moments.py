@@ -3,22 +3,13 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core import chunks, inputs, linalg, threads
-from jaxface._core.inputs import AnyArray
-from jaxface._core.linalg import matmul
-
-_BLOCK = 192
-
-
-def weighted_mean(x: Array, weights: Array) -> Array:
-    """Returns the mean [D] of rows [N, D]. A second pass removes the first one's rounding."""
-    shares = weights / jnp.sum(weights)
-    rough = matmul(shares, x)
-    return rough + matmul(shares, x - rough)
+from jaxface._host import chunks, threads
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
+from jaxface._math.moments import symmetric_product, weighted_mean
 
 
 @np.errstate(all="ignore")
@@ -26,7 +17,7 @@ def _rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns a sample's mean, so near the true one that correcting for it cancels no digits."""
     running, draws = np.cumsum(weights, dtype=float), min(len(x) // 16 + 1, 256)
     sample = np.searchsorted(running, running[-1] * (np.arange(draws) + 0.5) / draws)
-    return x[sample].mean(axis=0, dtype=float).astype(inputs.working_dtype(x))
+    return x[sample].mean(axis=0, dtype=float).astype(arrays.working_dtype(x))
 
 
 def centred(
@@ -38,7 +29,7 @@ def centred(
     """
     if not _on_host(x, weights):
         return _centred(x, weights, rows, exactly)
-    result = chunks.empty((rows, x.shape[1]), inputs.working_dtype(x))
+    result = chunks.empty((rows, x.shape[1]), arrays.working_dtype(x))
     result[len(x) :] = 0
     length = max(2**19 // x.shape[1], 1)
     pieces = [slice(start, min(start + length, len(x))) for start in range(0, len(x), length)]
@@ -63,20 +54,11 @@ def centred(
 def _centred(x: Array, weights: Array, rows: int, exactly: bool) -> tuple[Array, Array]:
     mean = weighted_mean(x, weights.astype(x.dtype))
     mean = mean if exactly else lax.stop_gradient(mean)
-    return chunks.pad_rows(x - mean, rows), mean
+    return arrays.pad_rows(x - mean, rows), mean
 
 
 def _on_host(*arrays: AnyArray) -> bool:
     return chunks.on_cpu() and all(isinstance(array, np.ndarray) for array in arrays)
-
-
-def symmetric_product(x: Array, weights: Array, centre: Array) -> Array:
-    """Returns (x - centre)' diag(weights) (x - centre), computing only its upper blocks."""
-    # The barrier has each strip transposed once, and not once for each product that reads it.
-    strips = lax.optimization_barrier(
-        [(x[:, a:b] - centre[a:b]).T for a, b in linalg.strip_edges(x.shape[1], _BLOCK)]
-    )
-    return linalg.mirrored([strip * weights for strip in strips], strips)
 
 
 @jax.jit
@@ -88,7 +70,7 @@ def _scatter(x: Array, weights: Array) -> tuple[Array, Array]:
 
 def _scatter_in_pieces(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """Spares a copy of all the rows to JAX, and uses NumPy's symmetric product, which XLA lacks."""
-    dtype, piece = inputs.working_dtype(x), max(2**20 // x.shape[1], 2048)
+    dtype, piece = arrays.working_dtype(x), max(2**20 // x.shape[1], 2048)
     piece = min(piece, len(x) if x.size < 2**18 else -(-len(x) // threads.workers()))
     starts = np.arange(0, len(x), piece)
 

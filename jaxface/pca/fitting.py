@@ -1,9 +1,4 @@
-"""Principal component analysis, with scikit-learn's answers and signs.
-
->>> basis = fit([[0.0, 0.0], [1.0, 1.0], [2.0, 2.0]], 1)
->>> [round(float(value), 4) for value in transform(basis, [[3.0, 3.0]])[0]]
-[2.8284]
-"""
+"""The public PCA fit, and the maps to and from its coordinates."""
 
 import dataclasses
 import functools
@@ -15,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._core import chunks, inputs, moments, spectral, subspace, threads
-from jaxface._core.linalg import matmul
+from jaxface._host import chunks, inputs, moments, threads
+from jaxface._math import arrays
+from jaxface._math.linalg import matmul
+from jaxface.pca import spectral, subspace
 
 METHODS = ("auto", "covariance", "gram", "svd", "randomized")
 # Iterating on the rows costs as much as forming a matrix of this many times the block's width.
@@ -82,12 +79,12 @@ def fit(
             rows = chunks.padded_length(x)
             centred, mean = moments.centred(x, weights, rows, exactly=True)
             basis = _from_rows(
-                centred, mean, chunks.pad_rows(weights, rows), key, count, method, whiten
+                centred, mean, arrays.pad_rows(weights, rows), key, count, method, whiten
             )
         failed = eager and not np.isfinite(np.asarray(basis.total_variance))
     if failed:
         inputs.require_finite(x)
-        raise ValueError(f"the variance of x overflows {inputs.working_dtype(x)}")
+        raise ValueError(f"the variance of x overflows {arrays.working_dtype(x)}")
     if not (n_components is None or isinstance(n_components, numbers.Integral)):
         if not eager:
             raise ValueError("a share of the variance sets a shape; under jit give a whole number")

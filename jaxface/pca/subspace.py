@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._core.linalg import matmul
+from jaxface._math.linalg import matmul
 
 _MOST_ROUNDS = 40
 _HIGHEST_DEGREE = 10

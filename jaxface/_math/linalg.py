@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core.inputs import AnyArray
+from jaxface._math.arrays import AnyArray
 
 LONG_ROW = 1024
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxface._core import subspace
-from jaxface._core.linalg import inner_products, matmul, solve_semidefinite
+from jaxface._math.linalg import inner_products, matmul, solve_semidefinite
+from jaxface.pca import subspace
 
 # (what defines a symmetric matrix A, rows [count, n]) -> rows @ A
 _Multiply = Callable[[Any, Array], Array]

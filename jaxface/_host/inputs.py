@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A NumPy array, a JAX array or a tracer.
-AnyArray = Any
+from jaxface._math.arrays import AnyArray, cast, working_dtype
 
 
 def is_traced(*trees: Any) -> bool:
@@ -99,15 +98,6 @@ def _require_spread_to_survive(sample: np.ndarray, name: str) -> None:
             )
 
 
-def working_dtype(x: AnyArray) -> np.dtype:
-    """Returns the dtype that JAX computes `x` in."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(x.dtype))
-
-
-def cast(values: AnyArray, dtype: np.dtype) -> AnyArray:
-    return values if values.dtype == dtype else values.astype(dtype)
-
-
 def cast_floats(tree: Any, dtype: np.dtype) -> Any:
     """Returns a pytree with its floating-point leaves on the default device, in `dtype`."""
 
@@ -115,11 +105,6 @@ def cast_floats(tree: Any, dtype: np.dtype) -> Any:
         return jax.device_put(cast(leaf, dtype)) if leaf.dtype.kind == "f" else leaf
 
     return jax.tree.map(convert, tree)
-
-
-def take(values: AnyArray, index: AnyArray) -> AnyArray:
-    """Returns `values[index]`, in NumPy if both are."""
-    return (values if isinstance(index, np.ndarray) else jnp.asarray(values))[index]
 
 
 def require_finite(values: AnyArray, name: str = "x") -> None:

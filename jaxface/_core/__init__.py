@@ -1,1 +1,0 @@
-"""What the numerical modules share: input checks, labels, chunking and linear algebra."""

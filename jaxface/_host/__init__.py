@@ -1,0 +1,1 @@
+"""What runs on the host: input checks, threads, buffers and the choice of shapes."""

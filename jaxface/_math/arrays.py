@@ -1,0 +1,56 @@
+"""Small operations on NumPy arrays, JAX arrays and tracers alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# A NumPy array, a JAX array or a tracer.
+AnyArray = Any
+
+
+def working_dtype(x: AnyArray) -> np.dtype:
+    """Returns the dtype that JAX computes `x` in."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(x.dtype))
+
+
+def cast(values: AnyArray, dtype: np.dtype) -> AnyArray:
+    return values if values.dtype == dtype else values.astype(dtype)
+
+
+def take(values: AnyArray, index: AnyArray) -> AnyArray:
+    """Returns `values[index]`, in NumPy if both are."""
+    return (values if isinstance(index, np.ndarray) else jnp.asarray(values))[index]
+
+
+def power_of_two(size: int) -> int:
+    """Returns the smallest power of two that is at least `size`."""
+    return 1 << max(int(size) - 1, 0).bit_length()
+
+
+def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:
+    """Lengthens the first axis to `rows`."""
+    if len(x) == rows:
+        return x
+    xp: Any = np if isinstance(x, np.ndarray) else jnp
+    return xp.concatenate([x, xp.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
+
+
+def map_chunks(function: Callable[[Any], Any], rows: Any, chunk: int) -> Any:
+    """Applies a function of a batch of rows (any pytree) to `chunk` rows at a time, on device."""
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= chunk:
+        return function(rows)
+    chunks = -(-count // chunk)
+    chunk = -(-count // chunks)
+
+    def split(leaf: AnyArray) -> jax.Array:
+        # Padding repeats a real row, on which the function and its derivative are well behaved.
+        padding = [(0, chunks * chunk - count)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, chunk, *leaf.shape[1:])
+
+    results = lax.map(jax.checkpoint(function), jax.tree.map(split, rows))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
