@@ -35,7 +35,12 @@ def load(seed: int) -> tuple[io.Dataset, io.Dataset]:
         held_out = np.random.default_rng(seed).permutation(len(train.x)) % 5 == 0
         return train.take(~held_out), train.take(held_out)
     shape = train.x.shape[1:3] if train.x.ndim > 2 else None
-    return train, io.read(folder / TEST.value, shape=shape, features=train.rows.shape[1])
+    return train, io.read(
+        folder / TEST.value,
+        shape=shape,
+        features=train.rows.shape[1],
+        first_index=train.first_index,
+    )
 
 
 def preprocess(x: np.ndarray, x_test: np.ndarray) -> list[Any]:

@@ -1,47 +1,66 @@
 """Array files: IDX, NumPy, MATLAB and LIBSVM text."""
 
+import bz2
 import contextlib
+import dataclasses
 import gzip
 import io
+import lzma
 import math
 import re
 import struct
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
 
 import numpy as np
 
-from jaxface.io.dataset import Dataset, PathLike
+from jaxface.io.dataset import Dataset, PathLike, as_path
 
 MAX_VALUES = 2**31
-_GZIP_MAGIC = b"\x1f\x8b"
+_DECOMPRESSORS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROW_KEYS = ("x", "fea", "images", "features", "embeddings", "data", "faces", "arr_0")
 _LABEL_KEYS = ("y", "gnd", "labels", "target", "names", "arr_1")
+_DESCRIPTIVE_KEYS = ("sources", "boxes")  # of the files that `jaxface embed` writes
+_DAMAGE = (OSError, EOFError, ValueError, struct.error, zlib.error, lzma.LZMAError, zipfile.error)
+_CONFUSION = (
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    RuntimeError,
+    SyntaxError,
+    MemoryError,
+)
 
 
 @contextlib.contextmanager
-def naming_faults(path: PathLike, kind: str) -> Iterator[None]:
-    """Turns whatever a damaged file makes its parser raise into a ValueError that names it."""
-    if not Path(path).is_file():
+def opened(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    """Opens a file, and turns whatever its damage makes a parser raise into a ValueError."""
+    if not as_path(path).is_file():
         raise FileNotFoundError(f"{path}: no such file")
-    damage = (OSError, EOFError, ValueError, struct.error, zlib.error, zipfile.BadZipFile)
-    confusion = (
-        TypeError,
-        LookupError,
-        ArithmeticError,
-        AttributeError,
-        RuntimeError,
-        SyntaxError,
-        MemoryError,
-    )
     try:
-        yield
-    except (*damage, *confusion) as error:
+        with open(as_path(path), "rb") as file:
+            yield file
+    except (*_DAMAGE, *_CONFUSION) as error:
         raise ValueError(f"{path} is not a readable {kind} file: {error}") from None
+
+
+@contextlib.contextmanager
+def _decompressed(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    with opened(path, kind) as file:
+        start = file.read(6)
+        file.seek(0)
+        readers = [read for magic, read in _DECOMPRESSORS.items() if start.startswith(magic)]
+        with readers[0](file) if readers else file as contents:
+            yield contents
 
 
 def _require_within_limit(shape: tuple[int, ...]) -> None:
@@ -51,8 +70,8 @@ def _require_within_limit(shape: tuple[int, ...]) -> None:
 
 def _dataset(path: PathLike, x: Any, labels: Any) -> Dataset:
     x = np.asarray(x)
-    if x.ndim == 4 and x.shape[-1] == 1:
-        x = x[..., 0]
+    if x.ndim > 2:  # Networks and image libraries leave axes of length one, as in [N, 1, D].
+        x = x.reshape(len(x), *([size for size in x.shape[1:] if size != 1] or [1]))
     is_colour = x.ndim == 4 and x.shape[-1] in (3, 4)
     if not (x.ndim in (2, 3) or is_colour) or x.dtype.kind not in "biuf" or not x.size:
         raise ValueError(f"it holds {x.dtype} {list(x.shape)}, not rows of numbers or images")
@@ -71,20 +90,14 @@ def _dataset(path: PathLike, x: Any, labels: Any) -> Dataset:
     return Dataset.of(x, labels, [f"{path}#{row}" for row in range(len(x))])
 
 
-def _open_maybe_gzipped(path: PathLike, mode: str = "rb", encoding: str | None = None) -> Any:
-    with open(path, "rb") as file:
-        is_gzip = file.read(2) == _GZIP_MAGIC
-    return (gzip.open if is_gzip else open)(path, mode, encoding=encoding)  # type: ignore[operator]
-
-
 def first_bytes(path: PathLike) -> bytes:
-    """Returns the start of a file's contents, after any gzip."""
-    with naming_faults(path, "data"), _open_maybe_gzipped(path) as file:
+    """Returns the start of a file's contents, once decompressed."""
+    with _decompressed(path, "data") as file:
         return file.read(128)
 
 
 def _idx_array(path: PathLike) -> np.ndarray:
-    with naming_faults(path, "IDX"), _open_maybe_gzipped(path) as file:
+    with _decompressed(path, "IDX") as file:
         magic = file.read(4)
         if (
             len(magic) < 4
@@ -110,63 +123,133 @@ def _idx_array(path: PathLike) -> np.ndarray:
 def read_idx(images: PathLike, labels: PathLike | None = None) -> Dataset:
     """Reads IDX files, plain or gzipped. By default, labels are looked for by MNIST's naming."""
     if labels is None:
-        stem = re.sub(r"images([-.])idx\d", r"labels\1idx1", Path(images).name).removesuffix(".gz")
-        beside = [Path(images).with_name(stem + suffix) for suffix in ("", ".gz")]
+        stem = re.sub(r"images([-.])idx\d", r"labels\1idx1", as_path(images).name).removesuffix(
+            ".gz"
+        )
+        beside = [as_path(images).with_name(stem + suffix) for suffix in ("", ".gz")]
         labels = next((path for path in beside if "labels" in stem and path.is_file()), None)
     x, y = _idx_array(images), None if labels is None else _idx_array(labels)
-    with naming_faults(images, "IDX image"):
+    with opened(images, "IDX image"):
         return _dataset(images, x, y)
 
 
-def _rows_and_labels(arrays: Mapping[str, Any]) -> tuple[Any, Any]:
-    keys = {key.lower(): key for key in arrays if not key.startswith("__")}
-    rows = next((keys[key] for key in _ROW_KEYS if key in keys), None)
-    labels = next((keys[key] for key in _LABEL_KEYS if key in keys), None)
-    if rows is None:
-        raise ValueError(f"it holds {sorted(keys.values())}; name the rows x and the labels y")
-    return arrays[rows], None if labels is None else arrays[labels]
+def _keys(shapes: dict[str, tuple[int, ...]]) -> tuple[str, str | None]:
+    """Returns the names of the rows and of the labels, and says which arrays are left unread."""
+
+    def first_of(usual: Iterable[str]) -> str | None:
+        return next((key for name in usual for key in shapes if key.lower() == name), None)
+
+    rows, labels = first_of(_ROW_KEYS), first_of(_LABEL_KEYS)
+    others = sorted(set(shapes) - {rows, labels, *_DESCRIPTIVE_KEYS})
+    if rows is None or (others and rows == "arr_0"):
+        raise ValueError(
+            f"it holds {sorted(shapes)}; save one set to a file, with its rows named x "
+            "and its labels y"
+        )
+    _require_within_limit(shapes[rows])
+    if labels is not None:
+        _require_within_limit(shapes[labels])
+    if others := [key for key in others if math.prod(shapes[key]) > 1]:
+        used = " and ".join(key for key in (rows, labels) if key)
+        warnings.warn(f"read only {used}, and not {', '.join(others)}", stacklevel=3)
+    return rows, labels
+
+
+def _npy_shape(file: IO[bytes]) -> tuple[int, ...]:
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)[0]
 
 
 def read_npz(path: PathLike) -> Dataset:
     """Reads a `.npz` with rows or images `x` and perhaps labels `y`, or a `.npy` of rows."""
-    with naming_faults(path, "NumPy"), open(path, "rb") as file:
-        arrays = np.load(file, allow_pickle=False)
-        if isinstance(arrays, np.ndarray):
-            return _dataset(path, arrays, None)
-        if sum(member.file_size for member in arrays.zip.infolist()) > 8 * MAX_VALUES:
+    with opened(path, "NumPy") as file:
+        is_archive = file.read(2) == b"PK"
+        file.seek(0)
+        if not is_archive:
+            _require_within_limit(_npy_shape(file))
+            return _dataset(path, np.load(as_path(path), allow_pickle=False), None)
+        arrays, shapes = np.load(file, allow_pickle=False), {}
+        if sum(member.file_size for member in arrays.zip.infolist()) > 9 * MAX_VALUES:
             raise ValueError(f"it is past the limit of {MAX_VALUES:,} values")
-        return _dataset(path, *_rows_and_labels(arrays))
+        for name in arrays.zip.namelist():
+            with arrays.zip.open(name) as member:
+                shapes[name.removesuffix(".npy")] = _npy_shape(member)
+        rows, labels = _keys(shapes)
+        return _dataset(path, arrays[rows], labels and arrays[labels])
 
 
-def read_mat(path: PathLike) -> Dataset:
-    """Reads a MATLAB file with `fea` and `gnd`, or `X` and `Y`."""
+def _rows_first(x: np.ndarray, count: int | None, image_shape: tuple[int, int] | None) -> Any:
+    """Undoes MATLAB's habit of [D, N] and [height, width, N], given the number of labels."""
+    fits_as_is, fits_turned = (
+        count in (None, len(form))
+        and (image_shape is None or math.prod(form.shape[1:3]) == math.prod(image_shape))
+        for form in (x, np.moveaxis(x, -1, 0))
+    )
+    if x.ndim > 2 and fits_as_is and fits_turned and min(x.shape[0], x.shape[-1]) > 4:
+        raise ValueError(
+            f"its {list(x.shape)} could be [N, height, width] or [height, width, N]; "
+            "save it with one image a row, or give --image_shape"
+        )
+    return np.moveaxis(x, -1, 0) if fits_turned and not fits_as_is else x
+
+
+def read_mat(path: PathLike, image_shape: tuple[int, int] | None = None) -> Dataset:
+    """Reads a MATLAB file with `fea` and `gnd`, or `X` and `Y`.
+
+    The examples may lie along the last axis, where the labels or `image_shape` show that they do.
+    """
     import scipy.io
 
-    with naming_faults(path, "MATLAB"):
+    is_hdf5 = first_bytes(path).startswith((b"MATLAB 7.3", b"\x89HDF"))
+    with opened(path, "MATLAB") as file:
+        if is_hdf5:
+            raise ValueError("it is v7.3 (HDF5); save it again with save(file, '-v7')")
         try:
-            if first_bytes(path).startswith((b"MATLAB 7.3", b"\x89HDF")):
-                raise ValueError("it is v7.3 (HDF5); save it again with save(file, '-v7')")
-            x, labels = _rows_and_labels(scipy.io.loadmat(path, appendmat=False, spmatrix=False))
+            rows, named = _keys({name: shape for name, shape, _ in scipy.io.whosmat(file)})
+            arrays = scipy.io.loadmat(file, variable_names=[rows, named], spmatrix=False)
         except scipy.io.matlab.MatReadError as error:
             raise ValueError(error) from None
-        _require_within_limit(x.shape)
+        x, labels = arrays[rows], arrays.get(named)
         if labels is not None and labels.dtype.kind in "OU":  # Cells, or blank-padded characters.
             labels = [str(np.asarray(label).item()).rstrip() for label in labels.ravel()]
-        return _dataset(path, x.toarray() if hasattr(x, "toarray") else x, labels)
+        x = x.toarray() if hasattr(x, "toarray") else x
+        count = None if labels is None else np.size(labels)
+        return _dataset(path, _rows_first(x, count, image_shape), labels)
 
 
-def read_libsvm(path: PathLike, features: int | None = None) -> Dataset:
-    """Reads LIBSVM text, indexed from 1. `features` pads a file that omits the last ones."""
+def read_libsvm(
+    path: PathLike, features: int | None = None, *, first_index: int | None = None
+) -> Dataset:
+    """Reads LIBSVM text, which may be compressed by gzip, bzip2 or xz.
+
+    Args:
+        path: The file.
+        features: The width of the training rows. A file that omits the last features is padded.
+            Later ones, which were zero in every training row, are left out with a warning.
+        first_index: The training set's `first_index`, 0 or 1. By default it is 1, unless the file
+            has an index 0.
+    """
     try:
         from sklearn.datasets import load_svmlight_file
     except ImportError:
         raise ValueError(f"reading {path} as LIBSVM text needs: pip install scikit-learn") from None
-    with naming_faults(path, "LIBSVM"), _open_maybe_gzipped(path, "rt", "utf-8-sig") as file:
-        text = file.read()
-        x, labels = load_svmlight_file(
-            io.BytesIO(text.encode()), n_features=features, dtype=np.float32, zero_based=False
-        )
-        _require_within_limit(x.shape)
+    with _decompressed(path, "LIBSVM") as file:
+        text = io.TextIOWrapper(file, "utf-8-sig")
+        with text:
+            x, labels = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
         if not x.nnz:
             raise ValueError("it has no index:value pairs")
-        return _dataset(path, x.toarray(), labels)
+        if first_index is None:
+            first_index = min(int(x.indices.min()), 1)
+        end = x.shape[1] if features is None else first_index + features
+        if unseen := np.count_nonzero((x.indices < first_index) | (x.indices >= end)):
+            warnings.warn(
+                f"{path} has {unseen} values outside the training set's features, "
+                f"{first_index} to {end - 1}; they are left out",
+                stacklevel=2,
+            )
+        _require_within_limit((x.shape[0], end))
+        x.resize(x.shape[0], end)
+        data = _dataset(path, x[:, first_index:].astype(np.float32).toarray(), labels)
+        return dataclasses.replace(data, first_index=first_index)

@@ -6,11 +6,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """Returns a path with ~ as the home folder. No shell expands it in --flag=~/name."""
+    return Path(os.path.expanduser(path))
 
 
 def natural_key(text: str) -> tuple[Any, ...]:
@@ -47,6 +53,7 @@ class Dataset:
     names: tuple[str, ...]
     sources: Sequence[str]  # where each row came from
     skipped: tuple[str, ...] = ()  # unreadable files that were left out on request, with the cause
+    first_index: int | None = None  # 0 or 1, if the rows came from LIBSVM text
 
     @classmethod
     def of(

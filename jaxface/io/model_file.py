@@ -1,49 +1,18 @@
 """One `.npz` for any model: arrays, and a versioned JSON header that says how they fit together."""
 
 import contextlib
-import dataclasses
-import glob
-import importlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from jaxface._host.labels import safe_from_jit
-from jaxface.io.arrays import naming_faults
+from jaxface.io import model_types, writing
+from jaxface.io.arrays import opened
 from jaxface.io.dataset import PathLike
-
-VERSION = 1
-# The only types that a file can name. Their fields are part of the format.
-_TYPES = (
-    "features.PatchFilters",
-    "kernels.Linear",
-    "kernels.Polynomial",
-    "kernels.Precomputed",
-    "kernels.RBF",
-    "kernels.Sigmoid",
-    "pca.Basis",
-    "recognizer.Options",
-    "recognizer.Pipeline",
-    "recognizer.Recognizer",
-    "recognizer.Validation",
-    "softmax.Classifier",
-    "softmax.Info",
-    "svm.Info",
-    "svm.Model",
-)
-
-
-def _class_named(name: str) -> type:
-    if name not in _TYPES:
-        raise ValueError(f"it names the unknown type {name!r}")
-    module, _, attribute = name.partition(".")
-    return getattr(importlib.import_module(f"jaxface.{module}"), attribute)
+from jaxface.io.model_types import VERSION
 
 
 def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -51,83 +20,51 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, tuple):
         return [_encode(item, f"{key}.{i}", arrays) for i, item in enumerate(value)]
-    if hasattr(value, "dtype"):
+    if isinstance(value, dict):
+        return {"items": _encode(tuple(value.items()), key, arrays)}
+    if hasattr(value, "dtype") and not np.asarray(value).dtype.hasobject:
         arrays[key] = np.asarray(value)
         return {"array": key}
-    name = f"{type(value).__module__.partition('.')[2].partition('.')[0]}.{type(value).__name__}"
-    if name not in _TYPES:
+    if (parts := model_types.taken_apart(value)) is None:
         raise ValueError(f"{key} cannot be saved: a file holds jaxface's models, and no functions")
-    fields = (field.name for field in dataclasses.fields(value))
+    name, fields = parts
     return {
         "type": name,
-        "fields": {f: _encode(getattr(value, f), f"{key}.{f}", arrays) for f in fields},
+        "fields": {field: _encode(v, f"{key}.{field}", arrays) for field, v in fields.items()},
     }
 
 
-def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(node: Any, arrays: Mapping[str, np.ndarray], version: int) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays) for item in node)
+        return tuple(_decode(item, arrays, version) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return safe_from_jit(arrays[node["array"]])
-    fields = {name: _decode(value, arrays) for name, value in dict(node["fields"]).items()}
-    return _class_named(node["type"])(**fields)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Yields a file that takes the place of `path` only once it is complete and on disk."""
-    # What a killed writer left may hold people who have since been forgotten.
-    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        stale.unlink(missing_ok=True)
-    handle, temporary = tempfile.mkstemp(".partial", f".{path.name}.", path.parent)
-    try:
-        with open(handle, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def locked(path: PathLike) -> Iterator[None]:
-    """Makes other processes that update this model wait, so that no update is lost."""
-    import filelock
-
-    target = Path(path).resolve()
-    if not target.is_file():
-        raise FileNotFoundError(f"{path}: no such file")
-    with filelock.FileLock(target.with_name(f".{target.name}.lock")):
-        yield
+    if "items" in node:
+        return dict(_decode(node["items"], arrays, version))
+    fields = {name: _decode(v, arrays, version) for name, v in dict(node["fields"]).items()}
+    return model_types.put_together(node["type"], fields, version)
 
 
 def save(path: PathLike, model: Any) -> None:
-    """Writes a recogniser, a PCA basis, an SVM or a softmax classifier, atomically.
-
-    A new file can be read by its owner alone.
-    """
+    """Writes any of jaxface's models, atomically. A new file can be read by its owner alone."""
     arrays: dict[str, Any] = {}
     header = {"format": "jaxface", "version": VERSION, "model": _encode(model, "model", arrays)}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with _replacing(target) as file:
+    with writing.replacing(path) as file:
         np.savez(file, **arrays)
 
 
 @contextlib.contextmanager
 def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
-    with naming_faults(path, "jaxface model"), open(path, "rb") as file:
+    with opened(path, "jaxface model") as file:
         if file.read(2) != b"PK":
             raise ValueError("it is not an .npz archive")
         file.seek(0)
         arrays = np.load(file, allow_pickle=False)
-        if sum(m.file_size for m in arrays.zip.infolist()) > 2**26 + 100 * os.path.getsize(path):
+        unpacked = sum(member.file_size for member in arrays.zip.infolist())
+        if unpacked > 2**26 + 100 * os.fstat(file.fileno()).st_size:
             raise ValueError("it unpacks to far more than its size")
         header = json.loads(arrays["header"].tobytes()) if "header" in arrays else None
         if not isinstance(header, dict) or header.get("format") != "jaxface":
@@ -149,9 +86,9 @@ def load(path: PathLike) -> Any:
         ValueError: If the file is damaged, is not a model, or is from a newer release.
     """
     with _opened(path) as (header, arrays):
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise ValueError(
                 f"it has format version {header['version']}, from a newer jaxface; "
-                f"this one reads version {VERSION}"
+                f"this one reads versions 1 to {VERSION}"
             )
-        return _decode(header["model"], arrays)
+        return _decode(header["model"], arrays, header["version"])

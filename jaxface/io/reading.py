@@ -20,6 +20,7 @@ def read(
     labelled: bool = True,
     shape: Shape | Callable[[Shape], Shape] | None = None,
     features: int | None = None,
+    first_index: int | None = None,
     image_shape: Shape | None = None,
     label_pattern: str | None = None,
     skip_unreadable: bool = False,
@@ -32,6 +33,7 @@ def read(
         labelled: Whether labels are needed.
         shape: See `read_folder`, as for the last three.
         features: See `read_libsvm`.
+        first_index: See `read_libsvm`.
         image_shape: The (height, width) of an array file's rows, if they are flattened images.
             MATLAB's are taken as column-major.
 
@@ -48,11 +50,11 @@ def read(
     if start.startswith((b"PK", b"\x93NUMPY")) or Path(path).suffix in (".npz", ".npy"):
         data = arrays.read_npz(path)
     elif is_matlab:
-        data = arrays.read_mat(path)
+        data = arrays.read_mat(path, image_shape)
     elif _IDX_START.match(start):
         data = arrays.read_idx(path)
     elif _LIBSVM_START.match(start):
-        data = arrays.read_libsvm(path, features)
+        data = arrays.read_libsvm(path, features, first_index=first_index)
     elif labelled and (Path(path).is_dir() or label_pattern):
         return folders.read_folder(
             path,

@@ -1,11 +1,14 @@
+import bz2
 import contextlib
 import functools
 import gzip
 import hashlib
 import http.server
+import lzma
 import struct
 import threading
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -69,7 +72,6 @@ def test_libsvm(tmp_path, start, newline):
         (b"MATLAB 7.3 MAT-file".ljust(600), "-v7"),
         (b"MATLAB 5.0 MAT-file", "MATLAB"),
         (b"PK\x03\x04 cut short", "NumPy"),
-        (b"1 0:1 1:2\n", "index 0"),
         (b"1 1:nan\n", "NaN"),
         (b"1.5 1:1\n", "whole numbers"),
         (b"a,b\n1,2\n", "not a folder of people"),
@@ -85,7 +87,7 @@ def test_missing_file_and_wrong_contents(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         io.read(tmp_path / "absent")
     for arrays, message in [
-        ({"a": ROWS}, "name the rows x"),
+        ({"a": ROWS}, "rows named x"),
         ({"x": ROWS, "y": [1]}, "4 rows"),
         ({"x": [None]}, "pickle"),
     ]:
@@ -131,3 +133,53 @@ def test_mnist_is_downloaded_once_and_checked(tmp_path, monkeypatch):
     assert_data(io.load_mnist(tmp_path / "kept")[1], IMAGES)
     with pytest.raises(FileNotFoundError, match=r"put train-images.* in .*offline"):
         io.load_mnist(tmp_path / "offline")
+
+
+def test_axes_of_length_one_do_not_make_images(tmp_path):
+    for x in (ROWS[:, None], ROWS[..., None], ROWS[:, None, None]):
+        np.savez(tmp_path / "a.npz", x=x, y=LABELS)
+        assert_data(io.read(tmp_path / "a.npz"))
+
+
+def test_no_array_is_silently_ignored(tmp_path):
+    np.savez(tmp_path / "a.npz", ROWS, LABELS, ROWS, LABELS)
+    with pytest.raises(ValueError, match=r"arr_3.*one set to a file"):
+        io.read(tmp_path / "a.npz")
+    np.savez(tmp_path / "a.npz", x=ROWS, y=LABELS, x_test=ROWS)
+    with pytest.warns(UserWarning, match="not x_test"):
+        assert_data(io.read(tmp_path / "a.npz"))
+
+
+def test_matlab_examples_along_the_last_axis(tmp_path):
+    path, images = tmp_path / "a.mat", np.arange(210).reshape(5, 6, 7)
+    scipy.io.savemat(path, {"X": ROWS.T, "Y": LABELS})
+    assert_data(io.read(path))
+    for arrays, options in [
+        ({"X": np.moveaxis(images, 0, -1), "Y": range(5)}, {}),
+        ({"X": np.moveaxis(images, 0, -1)}, {"image_shape": (6, 7)}),
+        ({"faces": images.mT.reshape(5, -1).T}, {"image_shape": (6, 7)}),
+    ]:
+        scipy.io.savemat(path, arrays)
+        np.testing.assert_array_equal(io.read(path, labelled=False, **options).x, images)
+    scipy.io.savemat(path, {"X": images})
+    with pytest.raises(ValueError, match=r"could be \[N, height, width\] or"):
+        io.read(path, labelled=False)
+
+
+@pytest.mark.parametrize("pack", [bytes, bz2.compress, lzma.compress])
+def test_libsvm_test_files_follow_their_training_file(tmp_path, pack):
+    (tmp_path / "train").write_bytes(pack(b"1 0:5 2:7\n2 1:6\n"))
+    (tmp_path / "test").write_bytes(pack(b"1 1:8 9:1\n"))
+    train = io.read(tmp_path / "train")
+    assert train.x.tolist() == [[5, 0, 7], [0, 6, 0]]
+    with pytest.warns(UserWarning, match="1 values outside"):
+        test = io.read(tmp_path / "test", features=3, first_index=train.first_index)
+    assert test.x.tolist() == [[0, 8, 0]]
+
+
+def test_a_huge_array_is_refused_from_its_header(tmp_path):
+    header = {"descr": "|u1", "fortran_order": False, "shape": (2_200_000, 1000)}
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="past the limit"):
+        io.read(tmp_path / "a.npz")

@@ -59,7 +59,7 @@ def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
     (tmp_path / "text").write_text("hello")
     np.savez(tmp_path / "foreign.npz", x=X)
     for name, change in {
-        "newer": (b'"version": 1', b'"version": 2'),
+        "newer": (b'"version": 1', b'"version": 3'),
         "hostile": (b"pca.Basis", b"cli.main"),
     }.items():
         rewrite_header(
@@ -73,7 +73,7 @@ def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
         "text": "not an .npz",
         "foreign.npz": "no jaxface header",
     }
-    for name, cause in (causes | {"newer.npz": "version 2", "hostile.npz": "unknown type"}).items():
+    for name, cause in (causes | {"newer.npz": "version 3", "hostile.npz": "unknown type"}).items():
         with pytest.raises(ValueError, match=f"{name} is not .*{cause}"):
             io.load(tmp_path / name)
 
@@ -116,8 +116,9 @@ def test_any_header_is_read_or_refused(tmp_path_factory, where, value):
 
 
 def test_function_kernels_cannot_be_saved(tmp_path):
-    with pytest.raises(ValueError, match="cannot be saved"):
-        io.save(tmp_path / "model", pca.Basis(X, X, X, lambda: None))
+    model = svm.fit(X, Y, kernel=lambda a, b: a @ b)
+    with pytest.raises(ValueError, match=r"model\.kernel.* cannot be saved"):
+        io.save(tmp_path / "model", model)
     assert not list(tmp_path.iterdir())
 
 
