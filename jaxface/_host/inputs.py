@@ -29,28 +29,53 @@ def is_sharded(values: AnyArray) -> bool:
     return isinstance(values, jax.Array) and not values.sharding.is_fully_replicated
 
 
-def as_floats(values: Any, name: str) -> AnyArray:
-    """Returns real numbers in float32 or float64: in NumPy unless traced or on other devices.
+def to_host(values: Any, name: str) -> np.ndarray:
+    """Returns concrete values in NumPy, from every process that holds a part of them."""
+    if isinstance(values, jax.Array) and not values.is_fully_addressable:
+        from jax.experimental import multihost_utils
 
-    NumPy's float64 is kept even where JAX would round it, for the solvers that fall back on it.
-    """
+        return multihost_utils.process_allgather(values, tiled=True)
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(f"{name} has masked cells; fill them or drop their rows")
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def as_numbers(values: Any, name: str) -> AnyArray:
+    """Returns real numbers in their own type: in NumPy unless traced or on other devices."""
     if hasattr(values, "toarray"):
         raise ValueError(f"{name} is sparse; pass {name}.toarray()")
-    if not isinstance(values, jax.Array) or _is_on_host(values):
+    if isinstance(values, jax.Array) and not _is_on_host(values):
+        values = _with_automatic_sharding(values)
+    elif (values := to_host(values, name)).dtype == object:
         try:
-            values = np.asarray(values)
-            if values.dtype == object:
-                values = values.astype(np.float64)
+            values = values.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    else:
-        values = _with_automatic_sharding(values)
     if values.dtype.kind in "cSUMm":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}")
-    if values.dtype in (np.float32, np.float64):
-        return values
-    is_wide_integer = values.dtype.kind in "iu" and values.dtype.itemsize == 8
-    return values.astype(np.float64 if is_wide_integer else np.float32)
+    return values
+
+
+def exact_float(dtype: np.dtype) -> np.dtype:
+    """Returns the narrower of float32 and float64 that holds a type's values."""
+    fits = dtype.itemsize < 4 or (dtype.kind == "f" and dtype.itemsize == 4)
+    return np.dtype(np.float32 if fits else np.float64)
+
+
+def as_floats(values: Any, name: str) -> AnyArray:
+    """Does what `as_numbers` does, and converts to float32 or float64.
+
+    On the host nothing is rounded, even where JAX would: rows such as timestamps keep their
+    variation only if they are centred first.
+    """
+    values = as_numbers(values, name)
+    dtype = exact_float(values.dtype)
+    on_host = isinstance(values, np.ndarray)
+    return cast(values, dtype if on_host else np.dtype(jax.dtypes.canonicalize_dtype(dtype)))
 
 
 def automatic(mesh: Any) -> Any:
@@ -74,28 +99,21 @@ def _is_on_host(values: jax.Array) -> bool:
     return next(iter(values.devices())).platform == "cpu"
 
 
-def as_rows(x: Any, *, features: int | None = None, name: str = "x") -> AnyArray:
-    """Returns a float matrix [N, D]: rows to fit, or, given `features`, rows for a fitted model."""
-    x = as_floats(x, name)
+def as_rows(
+    x: Any, *, features: int | None = None, name: str = "x", convert: bool = True
+) -> AnyArray:
+    """Returns a float matrix [N, D]: rows to fit, or, given `features`, rows for a fitted model.
+
+    Without `convert`, host rows keep their type, for callers that convert a chunk at a time.
+    """
+    x = as_numbers(x, name)
     if x.ndim != 2:
         raise ValueError(f"{name} must have the shape [rows, features], not {list(x.shape)}")
     if features is None and 0 in x.shape:
         raise ValueError(f"{name} has no {'rows' if len(x) == 0 else 'features'}")
     if features is not None and x.shape[1] != features:
         raise ValueError(f"{name} has {x.shape[1]} features, but the model takes {features}")
-    if features is None and x.dtype != working_dtype(x):
-        _require_spread_to_survive(x[:: -(-len(x) // 64)], name)
-    return x
-
-
-def _require_spread_to_survive(sample: np.ndarray, name: str) -> None:
-    with np.errstate(all="ignore"):
-        rounding = sample - sample.astype(np.float32)
-        if np.inf > np.ptp(rounding, axis=0).max() > 0.01 * np.ptp(sample, axis=0).max():
-            raise ValueError(
-                f"{name} varies too little beside its size to survive rounding to float32; "
-                "subtract its mean first, or set jax_enable_x64"
-            )
+    return as_floats(x, name) if convert or not isinstance(x, np.ndarray) else x
 
 
 def cast_floats(tree: Any, dtype: np.dtype) -> Any:
@@ -135,13 +153,14 @@ def as_positive(value: Any, name: str, *, allow_infinite: bool = False) -> AnyAr
 
 
 def as_weights(weights: Any, size: int, name: str = "sample_weight") -> AnyArray:
-    """Returns `size` non-negative weights, all one if `weights` is None."""
+    """Returns `size` non-negative weights, all one for None. They are in NumPy unless traced."""
     if weights is None:
         return np.ones(size, np.float32)
     weights = as_floats(weights, name)
     if weights.shape != (size,):
         raise ValueError(f"{name} must have the shape [{size}], not {list(weights.shape)}")
-    if isinstance(weights, np.ndarray):
+    if not is_traced(weights):
+        weights = to_host(weights, name)
         require_finite(weights, name)
         if (weights < 0).any():
             raise ValueError(f"{name} contains negative weights")

@@ -62,7 +62,7 @@ def class_layout(y: Any) -> ClassLayout:
             "the labels are traced, but they set array shapes: "
             "build svm.class_layout(y) outside jit or vmap and pass that in place of y"
         )
-    y = np.asarray(y)
+    y = inputs.to_host(y, "y")
     if y.ndim != 1:
         raise ValueError(f"y must have the shape [rows], not {list(y.shape)}")
     if y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.round(y)).all():
@@ -145,8 +145,8 @@ def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
         return classes[codes]
     classes = np.asarray(classes)
     narrowed, fits = classes.astype(arrays.working_dtype(classes)), _fit_jax(classes)
-    if not inputs.is_traced(codes):
+    if not (inputs.is_traced(codes) or inputs.is_sharded(codes)):
         return jax.device_put(narrowed[np.asarray(codes)]) if fits else classes[np.asarray(codes)]
     if not fits:
-        raise ValueError("labels beyond 32 bits need jax_enable_x64 under jit or vmap")
+        raise ValueError("labels beyond 32 bits need jax_enable_x64 under jit or on sharded rows")
     return jnp.asarray(narrowed)[codes]
