@@ -1,10 +1,9 @@
 """Bounded memory and few compilations: budgets, rounded shapes and work in chunks."""
 
-import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -26,24 +25,25 @@ _ROWS_WORTH_A_THREAD = 1024
 _WORK_WORTH_A_THREAD = 10**7
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def device_of(rows: Any = None) -> Any:
+    """Returns the device that work on these rows runs on: theirs, or else JAX's default."""
+    if isinstance(rows, jax.Array) and not inputs.is_traced(rows):
+        return rows.addressable_shards[0].device
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-@contextlib.contextmanager
-def float64_on_host() -> Iterator[None]:
-    """Computes in float64 on the CPU, for the few problems that float32 cannot hold."""
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        yield
+def on_cpu(rows: Any = None) -> bool:
+    return device_of(rows).platform == "cpu"
 
 
-def memory_budget(requested: int | None = None) -> int:
+def memory_budget(requested: int | None = None, rows: Any = None) -> int:
     """Returns the bytes allowed for temporaries: 1 GiB, or a third of an accelerator's memory."""
     if requested is not None:
         if requested <= 0:
             raise ValueError(f"memory_budget must be a positive number of bytes, not {requested}")
         return int(requested)
-    statistics = jax.local_devices()[0].memory_stats() or {}
+    statistics = device_of(rows).memory_stats() or {}
     return statistics.get("bytes_limit", 3 * HOST_BUDGET) // 3
 
 
@@ -55,6 +55,19 @@ def round_up(size: int, at_least: int = 1, most_step: int = 2**30) -> int:
     """
     step = max(at_least, min(1 << max(int(size).bit_length() - 4, 0), most_step))
     return -(-int(size) // step) * step
+
+
+def rung(size: int, lowest: int, ratio: int = 2) -> int:
+    """Rounds up to a rung of the ladder lowest, lowest * ratio, lowest * ratio^2, ...
+
+    Eager programs take their shapes from a short ladder, so that a process compiles few of them.
+
+    >>> [rung(size, 16, ratio=4) for size in (1, 16, 17, 1000)]
+    [16, 16, 64, 1024]
+    """
+    while lowest < size:
+        lowest *= ratio
+    return lowest
 
 
 def padded_length(x: AnyArray) -> int:
@@ -144,7 +157,9 @@ def to_device(x: AnyArray) -> jax.Array:
     return jax.device_put(x) if isinstance(x, np.ndarray) else x
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def in_threads(
+    function: Callable[[Any], T], items: Sequence[Any], most: int | None = None
+) -> list[T]:
     """Maps JAX work over items on all cores, under the calling thread's JAX settings."""
     x64, device = jax.enable_x64.value, jax.default_device.value
 
@@ -152,10 +167,12 @@ def in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         with jax.enable_x64(x64), jax.default_device(device):
             return function(item)
 
-    return map_in_threads(run, items)
+    return map_in_threads(run, items, most)
 
 
-def in_pieces(function: Callable[[slice], Any], count: int, length: int) -> Any:
+def in_pieces(
+    function: Callable[[slice], Any], count: int, length: int, most: int | None = None
+) -> Any:
     """Runs a function on slices of `count` rows on all cores, and joins its pytrees in NumPy.
 
     The last slice may reach past the end. Results for such rows are dropped.
@@ -174,5 +191,5 @@ def in_pieces(function: Callable[[slice], Any], count: int, length: int) -> Any:
         for whole, leaf in zip(*map(jax.tree.leaves, (joined, piece)), strict=True):
             whole[rows] = leaf[: count - start]
 
-    in_threads(run, range(0, count, length))
+    in_threads(run, range(0, count, length), most)
     return joined

@@ -12,6 +12,19 @@ from jax import lax
 AnyArray = Any
 
 
+def namespace(*trees: Any) -> Any:
+    """Returns NumPy if no leaf is JAX's, and otherwise `jax.numpy`.
+
+    A function written against it runs on the host with nothing to compile, and also under a trace.
+    """
+    for tree in trees:
+        if not isinstance(tree, np.ndarray | np.generic) and any(
+            isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)
+        ):
+            return jnp
+    return np
+
+
 def working_dtype(x: AnyArray) -> np.dtype:
     """Returns the dtype that JAX computes `x` in."""
     return np.dtype(jax.dtypes.canonicalize_dtype(x.dtype))

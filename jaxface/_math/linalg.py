@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxface._math.arrays import AnyArray
@@ -11,8 +12,10 @@ from jaxface._math.arrays import AnyArray
 LONG_ROW = 1024
 
 
-def matmul(a: AnyArray, b: AnyArray) -> Array:
+def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """Multiplies in the inputs' own precision; GPUs and TPUs round them further by default."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 

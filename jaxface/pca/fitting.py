@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._host import chunks, inputs, moments, threads
+from jaxface._host import chunks, inputs, moments, precision, threads
 from jaxface._math import arrays
 from jaxface._math.linalg import matmul
 from jaxface.pca import spectral, subspace
@@ -169,7 +169,7 @@ def _is_blurred(basis: Basis, x: Any, weights: Any) -> bool:
 
 def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten: bool) -> Basis:
     precise, weights = np.asarray(x, np.float64), np.asarray(weights)
-    with chunks.float64_on_host():
+    with precision.float64_on_host():
         basis = fit(precise, count, method=method, whiten=whiten, sample_weight=weights, key=key)
         basis = jax.device_get(basis)
     # The rows' own rounding to float32 is not a direction of the data.

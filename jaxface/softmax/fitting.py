@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxface import status
-from jaxface._host import chunks, inputs, labels, moments, threads
+from jaxface._host import chunks, inputs, labels, moments, precision, threads
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 from jaxface.softmax import full_batch, lbfgs, minibatch, precondition
@@ -148,7 +148,7 @@ def _finish_in_float64(
     steps_left = arrays.power_of_two(max_steps - before.steps + 1) // 2  # Each value compiles.
     problem = (*jax.device_get(solve.args), np.asarray(x, np.float64))
     solve = functools.partial(solve.func, *problem, max_steps=steps_left, known_slow=True)
-    with chunks.float64_on_host():
+    with precision.float64_on_host():
         *exact, info = jax.device_get(solve(tol / lbfgs.MOST_CAUTION, tuple(start)))
         weights, bias = (leaf.astype(np.float32) for leaf in exact)
         objective = float(solve(np.full_like(tol, np.inf), (weights, bias))[2].objective)

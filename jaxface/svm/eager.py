@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxface._host import chunks, threads
+from jaxface._host import chunks, precision, threads
 from jaxface._math import arrays
 from jaxface.status import Status
 from jaxface.svm import batch, cache, problems, working_set
@@ -161,7 +161,7 @@ def solve(
     if not any(np.asarray(solution.info.status).any() for solution in solutions):
         return solutions, False
     host = Schedule(on_cpu=True, memory_budget=min(schedule.memory_budget, chunks.HOST_BUDGET))
-    with chunks.float64_on_host():
+    with precision.float64_on_host():
         data = precise_data()
         return [_refine(data, *one, host) for one in zip(buckets, solutions, strict=True)], True
 

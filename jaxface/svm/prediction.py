@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._host import chunks, inputs, labels
+from jaxface._host import chunks, inputs, labels, precision
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 from jaxface.svm import margins
@@ -33,7 +33,7 @@ def _evaluate(
             "this model's margins would be wrong in float32: call it outside jit, vmap and grad, "
             "set jax_enable_x64, or fit with a lower c"
         )
-    with chunks.float64_on_host():
+    with precision.float64_on_host():
         return run(np.asarray(x))
 
 

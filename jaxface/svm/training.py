@@ -15,7 +15,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxface import kernels
-from jaxface._host import chunks, inputs
+from jaxface._host import chunks, inputs, precision
 from jaxface._host.labels import ClassLayout, weighted_layout
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
@@ -235,7 +235,7 @@ class Training:
         dtype = self._prepared.offset.dtype
         rounding = max(float(np.max(solution.rounding)) for solution in solved.solutions)
         fragile = not rounding * np.finfo(dtype).eps / np.finfo(float).eps < _HARMLESS_MARGIN_ERROR
-        with chunks.float64_on_host():
+        with precision.float64_on_host():
             model = models.compact(self._assemble(self._precise, solved, fragile))
             model = jax.device_get(model)
         if fragile and model.weights is None and dtype != np.float64:
