@@ -16,17 +16,22 @@ _SOFTMAX_PEERS = ("sklearn lbfgs", "sklearn newton-cg", "sklearnex lbfgs")
 _PCA_PEERS = ("sklearn auto", "sklearn arpack", "sklearn full", "sklearnex auto")
 
 
+def softmax_objective(x: np.ndarray, y: np.ndarray, weights: Any, bias: Any, c: float = 1) -> float:
+    """Returns c * sum(cross-entropy) + |W|^2 / 2 in float64. One column is the second class's."""
+    weights = np.asarray(weights, float)
+    logits = np.pad(x @ weights + np.asarray(bias, float), ((0, 0), (int(len(bias) == 1), 0)))
+    losses = -scipy.special.log_softmax(logits, axis=1)[np.arange(len(y)), y]
+    return float(c * losses.sum() + np.sum(weights**2) / 2)
+
+
 def _softmax(who: str, data: Split, place: Any = np.asarray) -> Entry:
     def judge(model: Any) -> dict[str, float]:
         weights, bias = (
             (model.weights, model.bias) if who == OURS else (model.coef_.T, model.intercept_)
         )
-        weights, bias = np.asarray(weights, float), np.asarray(bias, float)
-        losses = -scipy.special.log_softmax(data.x @ weights + bias, axis=1)[
-            np.arange(len(data.y)), data.y
-        ]
-        accuracy = np.mean(np.argmax(data.x_test @ weights + bias, axis=1) == data.y_test)
-        return {"objective": losses.sum() + np.sum(weights**2) / 2, "accuracy": accuracy}
+        logits = data.x_test @ np.asarray(weights, float) + np.asarray(bias, float)
+        accuracy = np.mean(np.argmax(logits, axis=1) == data.y_test)
+        return {"objective": softmax_objective(data.x, data.y, weights, bias), "accuracy": accuracy}
 
     if who == OURS:
         fit = functools.partial(softmax.fit, place(data.x), data.y)

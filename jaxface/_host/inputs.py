@@ -8,10 +8,19 @@ import numpy as np
 
 from jaxface._math.arrays import AnyArray, cast, working_dtype
 
+_MOST_FLAGS = 2**24  # A larger array is checked with no array of flags beside it.
+
 
 def is_traced(*trees: Any) -> bool:
     """Returns whether any leaf is being traced by jit, vmap or grad."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def concrete(tree: Any) -> Any:
+    """Returns a pytree's values, which a plain `jax.grad` knows, or None under jit or vmap."""
+    leaves, structure = jax.tree.flatten(tree)
+    values = [a.to_concrete_value() if isinstance(a, jax.core.Tracer) else a for a in leaves]
+    return None if any(value is None for value in values) else jax.tree.unflatten(structure, values)
 
 
 def under_jit() -> bool:
@@ -66,6 +75,11 @@ def exact_float(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if fits else np.float64)
 
 
+def working_float(x: AnyArray) -> np.dtype:
+    """Returns the type that a fit of these numbers computes and answers in."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(exact_float(x.dtype)))
+
+
 def as_floats(values: Any, name: str) -> AnyArray:
     """Does what `as_numbers` does, and converts to float32 or float64.
 
@@ -73,9 +87,8 @@ def as_floats(values: Any, name: str) -> AnyArray:
     variation only if they are centred first.
     """
     values = as_numbers(values, name)
-    dtype = exact_float(values.dtype)
     on_host = isinstance(values, np.ndarray)
-    return cast(values, dtype if on_host else np.dtype(jax.dtypes.canonicalize_dtype(dtype)))
+    return cast(values, exact_float(values.dtype) if on_host else working_float(values))
 
 
 def automatic(mesh: Any) -> Any:
@@ -125,16 +138,25 @@ def cast_floats(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(convert, tree)
 
 
+def placed_unless_rounded(values: AnyArray) -> AnyArray:
+    """Returns host values as a JAX array, unless JAX would round them."""
+    is_exact = not isinstance(values, jax.Array) and values.dtype == working_dtype(values)
+    return jax.device_put(values) if is_exact else values
+
+
 def require_finite(values: AnyArray, name: str = "x") -> None:
     """Raises ValueError if concrete values hold NaN or infinity, or overflow JAX's dtype."""
-    if is_traced(values) or values.size == 0:
+    if is_traced(values) or values.size == 0 or values.dtype.kind in "biu":
         return
     dtype = working_dtype(values)
     with jax.ensure_compile_time_eval():
-        if isinstance(values, jax.Array) or values.dtype == dtype:
-            if (jnp if isinstance(values, jax.Array) else np).isfinite(values).all():
+        if isinstance(values, jax.Array):
+            if jax.device_get(jnp.isfinite(values).all()):
                 return
-        elif max(values.max(), -values.min()) <= np.finfo(dtype).max:
+        elif values.dtype == dtype and values.size < _MOST_FLAGS:
+            if np.isfinite(values).all():
+                return
+        elif max(float(values.max()), -float(values.min())) <= float(np.finfo(dtype).max):
             return
     raise ValueError(f"{name} contains NaN, infinity or values too large for {dtype}")
 

@@ -102,23 +102,30 @@ def weighted_layout(
     if layout.codes.shape != (rows,):
         raise ValueError(f"x has {rows} rows, but y has {layout.codes.shape[0]} labels")
     sample_weight = inputs.as_weights(sample_weight, rows)
+    totals = _class_totals(layout, sample_weight)
+    return layout, sample_weight, class_weights(layout.classes, totals, class_weight)
+
+
+def class_weights(classes: AnyArray, totals: AnyArray, class_weight: Any) -> AnyArray:
+    """Returns the checked weights [K] of classes whose rows' weights sum to `totals`."""
     if isinstance(class_weight, str):
         if class_weight != "balanced":
             raise ValueError(f"the only named class_weight is 'balanced', not {class_weight!r}")
-        class_weight = _balanced(_class_totals(layout, sample_weight))
+        class_weight = _balanced(totals)
     elif hasattr(class_weight, "items"):  # A mapping, or a pandas Series.
-        class_weight = _by_label(layout, dict(class_weight.items()))
-    class_weight = inputs.as_weights(class_weight, len(layout.counts), "class_weight")
-    on_host = all(isinstance(a, np.ndarray) for a in (layout.codes, sample_weight, class_weight))
-    if on_host and np.count_nonzero(_class_totals(layout, sample_weight) * class_weight) < 2:
+        class_weight = _by_label(classes, dict(class_weight.items()))
+    class_weight = inputs.as_weights(class_weight, len(classes), "class_weight")
+    on_host = isinstance(totals, np.ndarray) and isinstance(class_weight, np.ndarray)
+    if on_host and np.count_nonzero(totals * class_weight) < 2:
         raise ValueError("at least two classes must have rows of positive weight, not 1 class")
-    return layout, sample_weight, class_weight
+    return class_weight
 
 
 def _class_totals(layout: ClassLayout, sample_weight: AnyArray) -> AnyArray:
-    if isinstance(layout.codes, np.ndarray) and isinstance(sample_weight, np.ndarray):
+    if not inputs.is_traced(layout.codes, sample_weight):
         return np.bincount(layout.codes, sample_weight)
-    return jnp.bincount(layout.codes, sample_weight, length=len(layout.counts))
+    members = layout.codes == jnp.arange(len(layout.counts))[:, None]
+    return jnp.sum(members * sample_weight, axis=1)
 
 
 def _balanced(totals: AnyArray) -> AnyArray:
@@ -126,14 +133,13 @@ def _balanced(totals: AnyArray) -> AnyArray:
     return present * totals.sum() / (present.sum() * (totals + ~present))
 
 
-def _by_label(layout: ClassLayout, weights: Mapping[Any, Any]) -> AnyArray:
-    if not inputs.is_traced(layout):
-        unknown = set(weights) - set(layout.classes.tolist())
-        if unknown:
+def _by_label(classes: AnyArray, weights: Mapping[Any, Any]) -> AnyArray:
+    if not inputs.is_traced(classes):
+        classes = np.asarray(classes)
+        if unknown := set(weights) - set(classes.tolist()):
             raise ValueError(f"class_weight names labels that are not in y: {list(unknown)}")
-    xp: Any = jnp if inputs.is_traced(layout, list(weights.values())) else np
-    classes = layout.classes if inputs.is_traced(layout.classes) else np.asarray(layout.classes)
-    by_class = xp.ones(len(layout.counts))
+    xp: Any = jnp if inputs.is_traced(classes, list(weights.values())) else np
+    by_class = xp.ones(len(classes))
     for label, weight in weights.items():
         by_class = xp.where(classes == label, weight, by_class)
     return by_class

@@ -19,6 +19,7 @@ _TYPES = {
     "kernels.RBF": "jaxface.kernels:RBF",
     "kernels.Sigmoid": "jaxface.kernels:Sigmoid",
     "pca.Basis": "jaxface.pca:Basis",
+    "pca.Info": "jaxface.pca:Info",
     "recognizer.Options": "jaxface.recognizer:Options",
     "recognizer.Pipeline": "jaxface.recognizer:Pipeline",
     "recognizer.Recognizer": "jaxface.recognizer:Recognizer",

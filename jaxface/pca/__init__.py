@@ -5,6 +5,19 @@
 [2.8284]
 """
 
-from jaxface.pca.fitting import METHODS, Basis, fit, inverse_transform, transform, truncate
+from jaxface.pca.basis import Basis, Info, from_sklearn, truncate
+from jaxface.pca.fitting import METHODS, fit
+from jaxface.pca.projection import inverse_transform, transform
+from jaxface.status import check
 
-__all__ = ["METHODS", "Basis", "fit", "inverse_transform", "transform", "truncate"]
+__all__ = [
+    "METHODS",
+    "Basis",
+    "Info",
+    "check",
+    "fit",
+    "from_sklearn",
+    "inverse_transform",
+    "transform",
+    "truncate",
+]

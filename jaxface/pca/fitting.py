@@ -1,40 +1,22 @@
-"""The public PCA fit, and the maps to and from its coordinates."""
+"""The public PCA fit. It checks its input, and decides once where the work runs."""
 
 import dataclasses
-import functools
 import numbers
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxface._host import chunks, inputs, moments, precision, threads
+from jaxface import status
+from jaxface._host import chunks, inputs, rows
 from jaxface._math import arrays
-from jaxface._math.linalg import matmul
-from jaxface.pca import spectral, subspace
+from jaxface.pca import eager, subspace, traced
+from jaxface.pca.basis import Basis, truncate
 
 METHODS = ("auto", "covariance", "gram", "svd", "randomized")
 # Iterating on the rows costs as much as forming a matrix of this many times the block's width.
 _PASSES = 56
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Basis:
-    """The leading C principal components. A component beyond the data's rank is all zero."""
-
-    mean: Array  # [D]
-    components: Array  # [C, D] orthonormal; each one's largest entry is positive
-    explained_variance: Array  # [C] descending
-    total_variance: Array  # over all features
-    whiten: bool = dataclasses.field(default=False, metadata={"static": True})
-
-    @property
-    def explained_variance_ratio(self) -> Array:
-        total = self.total_variance[..., None]
-        return self.explained_variance / jnp.where(total > 0, total, 1)
 
 
 def fit(
@@ -44,12 +26,15 @@ def fit(
     method: str = "auto",
     whiten: bool = False,
     sample_weight: Any = None,
-    key: Array | None = None,
+    key: Array | int | None = None,
+    memory_budget: int | None = None,
 ) -> Basis:
     """Finds the directions of greatest variance. It composes with jit, vmap and grad.
 
+    Called eagerly, it starts again in float64 if float32 cannot resolve a kept variance.
+
     Args:
-        x: Rows [N, D], which may be sharded by row.
+        x: Rows [N, D], which may be sharded by row, or be a memory map.
         n_components: How many to keep; None for all; or, outside jit, the share of the variance
             to keep, between 0 and 1.
         method: "covariance" (eigh of D x D), "gram" (eigh of N x N), "svd" or "randomized".
@@ -57,168 +42,89 @@ def fit(
             takes the cheapest. Sharded rows are never gathered, so they do not take "gram".
         whiten: Whether `transform` scales each component to unit variance.
         sample_weight: [N]. A weight of 2 is a repeated row, and a weight of 0 a deleted one.
-        key: Seeds the iteration, which also finds a few eigenvectors of a large matrix.
-            The default is a fixed key.
+        key: A key or a seed for the iteration, which also finds a few eigenvectors of a large
+            matrix. The default is fixed.
+        memory_budget: Bytes for chunks and a centred copy of host rows. Where that copy is too
+            large, "auto" works through them a chunk at a time.
 
     Raises:
         ValueError: If the input is malformed or not finite.
     """
-    x = inputs.as_rows(x)
-    weights = inputs.as_weights(sample_weight, len(x))
-    count = _component_count(n_components, min(x.shape))
-    method = _choose(method, x, count)
-    eager = not (inputs.is_traced(x, weights) or inputs.under_jit())
-    order = x.shape[1] if method == "covariance" else min(x.shape)
-    iterates = method == "randomized" or (method != "svd" and spectral.is_few(count, order))
-    factors_large = order > threads.LARGEST_SERIAL and not iterates
-    with threads.serial_blas(eager and chunks.on_cpu() and not factors_large):
-        if method == "covariance":
-            mean, scatter = moments.scatter(x, weights)
-            basis = _from_covariance(mean, scatter, weights.sum(), key, count, whiten)
-        else:
-            rows = chunks.padded_length(x)
-            centred, mean = moments.centred(x, weights, rows, exactly=True)
-            basis = _from_rows(
-                centred, mean, arrays.pad_rows(weights, rows), key, count, method, whiten
-            )
-        failed = eager and not np.isfinite(np.asarray(basis.total_variance))
-    if failed:
-        inputs.require_finite(x)
-        raise ValueError(f"the variance of x overflows {arrays.working_dtype(x)}")
-    if not (n_components is None or isinstance(n_components, numbers.Integral)):
-        if not eager:
+    x = inputs.as_rows(x, convert=False)
+    weights, key = inputs.as_weights(sample_weight, len(x)), 0 if key is None else key
+    count, share = _count_and_share(n_components, min(x.shape))
+    budget = chunks.memory_budget(memory_budget, x)
+    job = eager.Job(x, weights, count, share, _choose(method, x, count, budget), key, budget)
+    if inputs.is_traced(x, weights, key) or (not rows.runs_here(x) and inputs.under_jit()):
+        if share is not None:
             raise ValueError("a share of the variance sets a shape; under jit give a whole number")
-        kept = np.cumsum(np.asarray(basis.explained_variance_ratio), dtype=np.float64)
-        count = min(int(np.searchsorted(kept, n_components, side="right")) + 1, count)
-        basis = truncate(basis, count)
-    if eager and _is_blurred(basis, x, weights):
-        return _in_float64(x, weights, key, count, method, whiten)
-    return basis
+        basis = _on_device(job)
+    else:
+        basis = _on_host(job) if rows.runs_here(x) else _eagerly_on_device(job)
+    if (info := inputs.concrete(basis.info)) is not None:
+        status.check(dataclasses.replace(basis, info=info))
+    return dataclasses.replace(basis, whiten=whiten)
 
 
-def truncate(basis: Basis, n_components: int) -> Basis:
-    """Returns the basis that a fit with fewer components would give."""
-    return dataclasses.replace(
-        basis,
-        components=basis.components[:n_components],
-        explained_variance=basis.explained_variance[:n_components],
-    )
+def _on_host(job: eager.Job) -> Basis:
+    seed = job.key if isinstance(job.key, int | np.integer) else jax.random.key_data(job.key)
+    basis = eager.fit(job._replace(x=np.asarray(job.x), key=np.ravel(seed)))
+    fields = ("mean", "components", "explained_variance", "total_variance")
+    placed = {name: inputs.placed_unless_rounded(getattr(basis, name)) for name in fields}
+    return dataclasses.replace(basis, **placed)
 
 
-def transform(basis: Basis, x: Any) -> Array:
-    """Returns the coordinates [N, C] of rows [N, D]."""
-    return _map(_transform, basis, x, len(basis.mean))
+def _on_device(job: eager.Job) -> Basis:
+    x, origin = inputs.as_floats(job.x, "x"), np.zeros(job.x.shape[1])
+    dtype = arrays.working_dtype(x)
+    if x.dtype != dtype:  # These host rows are centred before they are rounded.
+        with np.errstate(all="ignore"):
+            origin = eager.rough_mean(x, np.ones(len(x))).astype(dtype)
+            x = (x - origin).astype(dtype)
+    key = jax.random.key(job.key) if isinstance(job.key, int | np.integer) else job.key
+    return traced.fit(x, origin.astype(dtype), job.weights, key, job.components, job.method)
 
 
-def inverse_transform(basis: Basis, z: Any) -> Array:
-    """Returns the rows [N, D] that have coordinates [N, C]."""
-    return _map(_inverse_transform, basis, z, len(basis.components))
+def _eagerly_on_device(job: eager.Job) -> Basis:
+    basis = _on_device(job)
+    if np.asarray(basis.info.status) == status.Status.INVALID:
+        inputs.require_finite(job.x)
+    if job.share is None and np.asarray(basis.info.converged):
+        return basis
+    if job.share is not None:
+        variances, total = jax.device_get((basis.explained_variance, basis.total_variance))
+        count = eager.count_for(job.share, variances, total)
+        # The fault may lie in the components that are dropped.
+        again = job._replace(components=count, share=None)
+        return (
+            truncate(basis, count)
+            if np.asarray(basis.info.converged)
+            else _eagerly_on_device(again)
+        )
+    return basis if inputs.is_sharded(job.x) else _on_host(job)
 
 
-def _map(function: Any, basis: Basis, x: Any, features: int) -> Array:
-    x = inputs.as_rows(x, features=features)
-    chunk = chunks.rows_per_chunk(8 * len(basis.mean), at_least=128)
-    return chunks.to_device(chunks.map_rows(function, basis, x, chunk, portable=True))
-
-
-def _deviations(basis: Basis) -> Array:
-    return (basis.explained_variance + (basis.explained_variance == 0)) ** 0.5
-
-
-def _transform(basis: Basis, x: Array) -> Array:
-    z = (x - basis.mean) @ basis.components.T
-    return z / _deviations(basis) if basis.whiten else z
-
-
-def _inverse_transform(basis: Basis, z: Array) -> Array:
-    return (z * _deviations(basis) if basis.whiten else z) @ basis.components + basis.mean
-
-
-def _component_count(n_components: Any, most: int) -> int:
+def _count_and_share(n_components: Any, most: int) -> tuple[int, float | None]:
     if isinstance(n_components, numbers.Integral) and 1 <= int(n_components) <= most:
-        return int(n_components)
-    if n_components is None or (
-        isinstance(n_components, numbers.Real) and 0 < float(n_components) < 1
-    ):
-        return most
+        return int(n_components), None
+    if n_components is None:
+        return most, None
+    if isinstance(n_components, numbers.Real) and 0 < float(n_components) < 1:
+        return most, float(n_components)
     raise ValueError(
         f"n_components must be a whole number from 1 to min(rows, features) = {most}, "
         f"or a share between 0 and 1, not {n_components!r}"
     )
 
 
-def _choose(method: str, x: Any, count: int) -> str:
+def _choose(method: str, x: Any, count: int, budget: int) -> str:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
     if method != "auto":
         return method
-    rows, features = x.shape
-    order = features if inputs.is_sharded(x) else min(rows, features)
-    if order > _PASSES * subspace.width_for(count):
+    order = x.shape[1] if inputs.is_sharded(x) else min(x.shape)
+    width = subspace.width_for(count)
+    is_too_large = isinstance(x, np.ndarray) and order < x.shape[1] and 4 * x.size > budget
+    if order > _PASSES * width or (is_too_large and order > 4 * width):
         return "randomized"
-    return "covariance" if order == features else "gram"
-
-
-def _is_blurred(basis: Basis, x: Any, weights: Any) -> bool:
-    """Returns whether a kept variance is too small, beside the others, for float32 to resolve."""
-    variances = np.asarray(basis.explained_variance)[: np.count_nonzero(np.asarray(weights)) - 1]
-    if variances.dtype == np.float64 or inputs.is_sharded(x) or not len(variances):
-        return False
-    return bool(variances[-1] < max(1e-4 * variances[0], 1e-5 * float(basis.total_variance)))
-
-
-def _in_float64(x: Any, weights: Any, key: Any, count: int, method: str, whiten: bool) -> Basis:
-    precise, weights = np.asarray(x, np.float64), np.asarray(weights)
-    with precision.float64_on_host():
-        basis = fit(precise, count, method=method, whiten=whiten, sample_weight=weights, key=key)
-        basis = jax.device_get(basis)
-    # The rows' own rounding to float32 is not a direction of the data.
-    squares = np.einsum("ij,ij->j", precise, precise) / len(x)
-    noise = np.finfo(np.float32).eps ** 2 * (basis.components**2 @ squares)
-    real = basis.explained_variance > 4 * noise * max(x.shape[1] / len(x), 1)
-    kept = {"components": basis.components * real[:, None]}
-    kept["explained_variance"] = basis.explained_variance * real
-    return inputs.cast_floats(dataclasses.replace(basis, **kept), np.dtype(np.float32))
-
-
-@functools.partial(jax.jit, static_argnames=("count", "whiten"))
-def _from_covariance(
-    mean: Array, scatter: Array, rows: Array, key: Array | None, count: int, whiten: bool
-) -> Basis:
-    values, vectors = spectral.top_eigh(scatter, count, key)
-    return _basis(mean, values, vectors, jnp.trace(scatter), rows, whiten)
-
-
-@functools.partial(jax.jit, static_argnames=("count", "method", "whiten"))
-def _from_rows(
-    centred: Array,
-    mean: Array,
-    weights: Array,
-    key: Array | None,
-    count: int,
-    method: str,
-    whiten: bool,
-) -> Basis:
-    weights = weights.astype(centred.dtype)
-    if method == "gram":
-        values, components = spectral.by_gram(centred, weights, count, key)
-    elif method == "svd":
-        values, components = spectral.by_svd(centred, weights, count)
-    else:
-        values, components = spectral.by_subspace(centred, weights, count, key)
-    total = matmul(weights, jnp.sum(centred * centred, axis=1))
-    return _basis(mean, values, components, total, jnp.sum(weights), whiten)
-
-
-def _basis(
-    mean: Array, values: Array, components: Array, total: Array, rows: Array, whiten: bool
-) -> Basis:
-    """Turns eigenvalues of the scatter matrix into variances, and fixes the components' signs."""
-    # Weights count rows. If they sum to one or less they are shares, and nothing is corrected.
-    freedom = jnp.maximum(rows - 1, jnp.minimum(rows, 1)).astype(mean.dtype)
-    # Of entries that tie but for rounding the first decides, so that every method agrees.
-    size = jnp.abs(components)
-    largest = jnp.argmax(size >= (1 - 1e-4) * jnp.max(size, axis=1, keepdims=True), axis=1)
-    signs = jnp.sign(jnp.take_along_axis(components, largest[:, None], axis=1))
-    components = jnp.where(values[:, None] > 0, signs * components, 0)
-    return Basis(mean, components, values / freedom, total / freedom, whiten)
+    return "covariance" if order == x.shape[1] else "gram"

@@ -1,30 +1,76 @@
-"""Leading eigenpairs, with derivatives that survive repeated eigenvalues.
+"""PCA four ways: by eigh of the covariance or of the Gram matrix, by svd, and by iteration.
 
-The `by_*` functions take centred rows [N, D] and weights [N]. They return the `count` largest
-eigenvalues of the scatter matrix X' diag(weights) X, and its eigenvectors [count, D]. An eigenvalue
-that is only rounding error comes back as exactly zero.
+Each takes centred rows X [N, D] and weights [N], and finds the largest eigenvalues of the scatter
+matrix X' diag(weights) X, with its eigenvectors. NumPy runs this eagerly, and JAX under a trace.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
-from jaxface._math.linalg import inner_products, matmul, solve_semidefinite
+from jaxface._math import factor, moments
+from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import matmul
+from jaxface._math.rows import Rows
 from jaxface.pca import subspace
-
-# (what defines a symmetric matrix A, rows [count, n]) -> rows @ A
-_Multiply = Callable[[Any, Array], Array]
+from jaxface.pca.subspace import Start
 
 _LARGEST_ALWAYS_WHOLE = 512
-_MOST_DERIVATIVE_STEPS = 1000
 
 
-def _without_noise(values: Array, size: Array) -> Array:
-    return jnp.where(values <= 4 * jnp.finfo(values.dtype).eps * size, 0, values)
+class Spectrum(NamedTuple):
+    """At least the `count` largest eigenpairs."""
+
+    values: AnyArray  # [M] descending
+    vectors: AnyArray  # [M, D]
+    trace: AnyArray  # the sum of all the eigenvalues
+    noise: AnyArray  # the rounding error in each of them
+    converged: AnyArray
+
+    def without_noise(self) -> "Spectrum":
+        """Sets to zero the eigenvalues that are only rounding error."""
+        return self._replace(
+            values=namespace(self).where(self.values <= self.noise, 0, self.values)
+        )
+
+
+def by_covariance(rows: Rows, scatter: AnyArray, count: int, start: Start) -> Spectrum:
+    """Decomposes the D x D scatter matrix, which `moments.scatter` gives."""
+    return _top_eigh(rows, scatter, count, start)
+
+
+def by_gram(rows: Rows, weights: AnyArray, count: int, start: Start) -> Spectrum:
+    """Decomposes the N x N matrix of inner products, and maps back by v = X'u / sigma."""
+    x, roots = rows.take(slice(None)), weights**0.5
+    found = _top_eigh(rows, roots[:, None] * rows.inner_products(x) * roots, count, start)
+    values, left = found.values[:count], found.vectors[:count]
+    scales = (values > 0) * (values + (values == 0)) ** -0.5
+    return found._replace(values=values, vectors=rows.matmul(scales[:, None] * left * roots, x))
+
+
+def by_svd(rows: Rows, weights: AnyArray) -> Spectrum:
+    """Decomposes the rows themselves, which resolves smaller variances than their squares do."""
+    xp = namespace(weights)
+    singular, vectors = factor.svd(weights[:, None] ** 0.5 * rows.take(slice(None)))
+    trace = (singular**2).sum()
+    noise = (16 * xp.finfo(trace.dtype).eps) ** 2 * trace
+    return Spectrum(singular**2, vectors, trace, noise, xp.bool_(True)).without_noise()
+
+
+def by_subspace(rows: Rows, weights: AnyArray, count: int, start: Start) -> Spectrum:
+    """Iterates on the rows themselves, with no square matrix."""
+    multiply = functools.partial(scatter_times, rows, weights)
+    values, vectors, converged = subspace.leading(multiply, count, rows.shape[1], start)
+    trace = moments.squares(rows, weights).sum()
+    return Spectrum(values, vectors, trace, _noise(values.sum()), converged).without_noise()
+
+
+def scatter_times(rows: Rows, weights: AnyArray, vectors: AnyArray) -> AnyArray:
+    """Returns vectors [M, D] times the scatter matrix, without forming it."""
+
+    def terms(x: AnyArray, weights: AnyArray) -> tuple[AnyArray, None]:
+        return matmul(matmul(vectors, x.T) * weights, x), None
+
+    return rows.sum(terms, weights)[0]
 
 
 def is_few(count: int, order: int) -> bool:
@@ -32,120 +78,26 @@ def is_few(count: int, order: int) -> bool:
     return order > _LARGEST_ALWAYS_WHOLE and 8 * subspace.width_for(count) <= order
 
 
-def top_eigh(matrix: Array, count: int, key: Array | None = None) -> tuple[Array, Array]:
-    """Returns the largest eigenvalues [count] and vectors [count, n] of a semidefinite matrix."""
+def _top_eigh(rows: Rows, matrix: AnyArray, count: int, start: Start) -> Spectrum:
     if is_few(count, len(matrix)):
-        values, vectors = _iterated(_matrix_times, count, len(matrix), matrix, key)
-        return _without_noise(values, jnp.trace(matrix)), vectors
-    values, vectors = _decomposed(matrix, count)
-    return values, vectors.T
+        multiply = functools.partial(rows.matmul, b=matrix.T)
+        values, vectors, converged = subspace.leading(multiply, count, len(matrix), start)
+    else:
+        (values, vectors), converged = factor.eigh(matrix), namespace(matrix).bool_(True)
+    trace = matrix.trace()
+    return Spectrum(values, vectors, trace, _noise(trace), converged).without_noise()
 
 
-def _inverse_gaps(values: Array, count: int, resolution: Array) -> Array:
-    """Returns [n, count]: 1 / (kept value - value), or 0 where no direction is preferred."""
-    gaps = values[:count] - values[:, None]
-    distinct = jnp.abs(gaps) > resolution
-    return jnp.where(distinct, 1 / jnp.where(distinct, gaps, 1), 0)
+def _noise(size: AnyArray) -> AnyArray:
+    return 4 * namespace(size).finfo(size.dtype).eps * size
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _decomposed(matrix: Array, count: int) -> tuple[Array, Array]:
-    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
-    return _without_noise(values[::-1][:count], jnp.trace(matrix)), vectors[:, ::-1][:, :count]
+def is_blurred(found: Spectrum, count: int, rank: AnyArray) -> AnyArray:
+    """Returns whether one of the first `count` eigenvalues is too near its rounding error to trust.
 
-
-@_decomposed.defjvp
-def _decomposed_jvp(
-    count: int, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    (matrix,), (tangent,) = primals, tangents
-    values, vectors = _decomposed(matrix, len(matrix))
-    mixing = matmul(vectors.T, matmul(tangent + tangent.T, vectors[:, :count])) / 2
-    inverse_gaps = _inverse_gaps(values, count, 4 * jnp.finfo(values.dtype).eps * values[0])
-    values_dot = jnp.where(values[:count] > 0, jnp.diagonal(mixing), 0)
-    return (values[:count], vectors[:, :count]), (
-        values_dot,
-        matmul(vectors, inverse_gaps * mixing),
-    )
-
-
-def _matrix_times(matrix: Array, vectors: Array) -> Array:
-    return matmul(vectors, matrix.T)
-
-
-def _scatter_times(rows: tuple[Array, ...], vectors: Array) -> Array:
-    centred, weights = rows
-    return matmul(matmul(vectors, centred.T) * weights, centred)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
-def _iterated(
-    multiply: _Multiply, count: int, order: int, matrix: Any, key: Array | None
-) -> tuple[Array, Array]:
-    dtype, key = jax.tree.leaves(matrix)[0].dtype, jax.random.key(0) if key is None else key
-    return subspace.leading(functools.partial(multiply, matrix), count, order, dtype, key)
-
-
-@_iterated.defjvp
-def _iterated_jvp(
-    multiply: _Multiply, count: int, order: int, primals: Any, tangents: Any
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    values, vectors = _iterated(multiply, count, order, *primals)
-    pushed = jax.jvp(lambda matrix: multiply(matrix, vectors), primals[:1], tangents[:1])[1]
-    mixing, resolution = matmul(pushed, vectors.T), 4 * jnp.finfo(values.dtype).eps * values[0]
-    inside = matmul(_inverse_gaps(values, count, resolution).T * mixing, vectors)
-    real = values[:, None] > resolution
-    inverses = real / jnp.where(real, values[:, None], 1)
-
-    def beyond(rows: Array) -> Array:
-        return rows - matmul(matmul(rows, vectors.T), vectors)
-
-    # The other eigenvectors are unknown, so each kept one's move among them solves a system.
-    outside = solve_semidefinite(
-        lambda rows: rows - inverses * beyond(multiply(primals[0], beyond(rows))),
-        inverses * beyond(pushed),
-        max_steps=_MOST_DERIVATIVE_STEPS,
-    )
-    return (values, vectors), (jnp.diagonal(mixing), inside + outside)
-
-
-def _safe_sqrt(values: Array) -> Array:
-    return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)
-
-
-def by_gram(centred: Array, weights: Array, count: int, key: Array | None) -> tuple[Array, Array]:
-    """Decomposes the N x N matrix of inner products, and maps back by v = X'u / sigma."""
-    roots = _safe_sqrt(weights)
-    values, vectors = top_eigh(roots[:, None] * inner_products(centred) * roots, count, key)
-    scales = lax.rsqrt(jnp.where(values > 0, values, 1))[:, None] * roots
-    return values, matmul(vectors * scales, centred)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def by_svd(centred: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Decomposes the rows themselves, which resolves smaller variances than their squares do."""
-    _, singular, vectors = jnp.linalg.svd(jnp.sqrt(weights)[:, None] * centred, full_matrices=False)
-    return _without_noise(singular[:count], 4 * jnp.linalg.norm(singular)) ** 2, vectors[:count]
-
-
-@by_svd.defjvp
-def _by_svd_jvp(
-    count: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    values, vectors = by_svd(*primals, min(primals[0].shape))
-    kept, real = vectors[:count], values[:count] > 0
-    pushed = jax.jvp(lambda *rows: _scatter_times(rows, kept), primals, tangents)[1]
-    mixing = matmul(pushed, vectors.T)
-    resolution = 4 * jnp.finfo(values.dtype).eps * jnp.sqrt(values[0] * values[:count])
-    inside = matmul(_inverse_gaps(values, count, resolution).T * mixing, vectors)
-    # With N < D, the directions that no row spans have eigenvalue zero.
-    outside = (pushed - matmul(mixing, vectors)) / jnp.where(real, values[:count], 1)[:, None]
-    return (values[:count], kept), (real * jnp.diagonal(mixing), inside + outside)
-
-
-def by_subspace(
-    centred: Array, weights: Array, count: int, key: Array | None
-) -> tuple[Array, Array]:
-    """Iterates on the rows themselves, with no square matrix."""
-    values, vectors = _iterated(_scatter_times, count, centred.shape[1], (centred, weights), key)
-    return _without_noise(values, jnp.sum(values)), vectors
+    Those beyond `rank`, the most that the rows could have, are known to be zero.
+    """
+    xp, values = namespace(found), found.values[:count]
+    margin = 20 if values.dtype == xp.float32 else 1e6
+    least = xp.maximum(margin * found.noise, 10 * margin * found.noise * (values[0] / found.trace))
+    return ((values < least) & (xp.arange(len(values)) < rank)).any()

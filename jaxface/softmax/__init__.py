@@ -6,9 +6,10 @@
 """
 
 from jaxface._host.labels import class_layout
-from jaxface.softmax.fitting import fit
-from jaxface.softmax.model import Classifier, Info, logits, predict, predict_proba
-from jaxface.softmax.objective import gradient, loss
+from jaxface.softmax.fitting import fit, path
+from jaxface.softmax.losses import gradient, loss
+from jaxface.softmax.model import Classifier, Info
+from jaxface.softmax.prediction import logits, predict, predict_proba
 from jaxface.status import check
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "gradient",
     "logits",
     "loss",
+    "path",
     "predict",
     "predict_proba",
 ]

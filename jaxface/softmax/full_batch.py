@@ -1,121 +1,200 @@
-"""The full-batch fit as a pure function, and its derivative from the optimality condition."""
+"""The full-batch fit as a pure function."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxface._math.linalg import matmul, solve_semidefinite
-from jaxface.softmax import lbfgs, objective, precondition
+from jaxface._math import arrays, factor, moments
+from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import matmul
+from jaxface._math.rows import DeviceRows, Rows
+from jaxface.softmax import derivative, descent, ladder, objective, precondition, stopping, survey
 from jaxface.softmax.model import Info, Parameters
 from jaxface.softmax.objective import Problem
+from jaxface.softmax.survey import Survey
+from jaxface.status import Status
+
+_FEW_ROWS = 31
 
 
-class Settings(NamedTuple):
-    """What changes the program."""
+class Form(NamedTuple):
+    """Which model is fitted."""
 
     classes: int
     reference_class: bool
-    chunks: int  # of rows, which are evaluated in turn
-    in_span: bool  # whether to work in the span of the rows, for D > N
-    descent: lbfgs.Settings
+    fit_intercept: bool
 
 
-def _in_span(problem: Problem) -> tuple[Problem, Array]:
-    """Returns the problem in an orthonormal basis [N, D] of its rows, where the optimum lies."""
-    basis, coordinates = jnp.linalg.qr(lax.collapse(problem.x, 0, 2).T)
-    x = coordinates.T.reshape(*problem.codes.shape, -1)
-    variances = objective.variances_of(x, problem.shares)
-    return dataclasses.replace(problem, x=x, variances=variances), basis.T
+class Plan(NamedTuple):
+    """How it is fitted."""
+
+    in_span: bool  # whether to work in the span of the rows, where the optimum lies
+    descent: descent.Settings
 
 
-def _map_weights(parameters: Array, matrix: Array) -> Array:
-    return jnp.hstack([matmul(parameters[:, :-1], matrix), parameters[:, -1:]])
+def plan_for(
+    shape: tuple[int, ...], classes: int, max_steps: int, floats: int, may_sample: bool
+) -> Plan:
+    """Plans a fit whose preconditioners hold at most `floats` numbers."""
+    rows, features = shape
+    # Finding the span costs about rows / classes steps, and shortens every later one.
+    is_cheap = rows <= 16 * (classes + 16) and 5 * rows * features <= floats
+    in_span = may_sample and features > 1.5 * rows and is_cheap
+    order = rows if in_span else features
+    rungs = ladder.for_shape(rows, order, classes, floats=floats, may_sample=may_sample)
+    return Plan(in_span, descent.Settings(max_steps, rungs, may_sample))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _minimise(
-    settings: Settings, problem: Problem, start: Array | None, tol: Array
-) -> tuple[Array, Info]:
-    if not settings.in_span:
-        return lbfgs.solve(problem, start, tol, settings.descent)
-    reduced, basis = _in_span(problem)
-    start = None if start is None else _map_weights(start, basis.T)
-    parameters, info = lbfgs.solve(reduced, start, tol, settings.descent)
-    return _map_weights(parameters, basis), info
+def pose(rows: Rows, targets: AnyArray, weights: AnyArray, c: AnyArray, form: Form) -> Problem:
+    """Returns the problem of minimising c * sum(weight * cross-entropy) + |W|^2 / 2."""
+    total = weights.sum()
+    shares = namespace(weights).where(weights < 0, float("nan"), weights / total)
+    present = objective.class_totals(targets, form.classes, shares) != 0
+    return Problem(rows, targets, shares, present, 1 / c / total, *form[1:])
 
 
-@_minimise.defjvp
-def _minimise_jvp(settings: Settings, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    problem, problem_dot = primals[0], tangents[0]
-    parameters, info = _minimise(settings, *primals)
-    constrain = functools.partial(objective.constrain, problem)
+def sample_of(rows: Rows, weights: AnyArray, may_sample: bool) -> AnyArray:
+    """Returns enough rows for `moments.centre_and_spread`.
 
-    def curvature_times(vector: Array) -> Array:
-        at = functools.partial(objective.evaluate, problem)
-        return constrain(jax.jvp(at, (parameters,), (constrain(vector),))[1].gradient)
+    Drawing by weight would gather sharded weights, so a few such rows are taken at even intervals.
+    """
+    if not may_sample:
+        return rows.take(moments.draw(np.ones(len(weights)), _FEW_ROWS))
+    return rows.take(moments.draw(weights, moments.sample_size(*rows.shape)))
 
-    moved = jax.jvp(lambda p: objective.evaluate(p, parameters), (problem,), (problem_dot,))[1]
-    parameters_dot = solve_semidefinite(
-        curvature_times,
-        -constrain(moved.gradient),
-        max_steps=settings.descent.max_steps,
-        precondition=_inverse_curvature(settings, *lax.stop_gradient((problem, parameters))),
+
+class Prepared(NamedTuple):
+    """A problem, and the rows in the coordinates that the descent works in. It serves for any C."""
+
+    problem: Problem
+    survey: Survey
+    span: tuple[Rows, Survey, AnyArray] | None  # those rows, and their basis [N, D]
+
+    def inside(self) -> tuple[Problem, Survey]:
+        if self.span is None:
+            return self.problem, self.survey
+        return dataclasses.replace(self.problem, rows=self.span[0]), self.span[1]
+
+    def inward(self, parameters: AnyArray) -> AnyArray:
+        return parameters if self.span is None else self._mapped(parameters, self.span[2].T)
+
+    def outward(self, parameters: AnyArray) -> AnyArray:
+        return parameters if self.span is None else self._mapped(parameters, self.span[2])
+
+    def _mapped(self, parameters: AnyArray, matrix: AnyArray) -> AnyArray:
+        weights = self.problem.rows.matmul(parameters[:, :-1], matrix)
+        return objective.joined(weights, parameters[:, -1])
+
+
+def prepare(problem: Problem, plan: Plan) -> Prepared:
+    def surveyed(rows: Rows) -> Survey:
+        spreads = moments.centre_and_spread(
+            sample_of(rows, problem.shares, plan.descent.may_sample)
+        )[1]
+        return survey.of(rows, problem.shares, spreads)
+
+    rows, span = problem.rows, None
+    if plan.in_span:
+        coordinates, basis = factor.row_space(rows.take(slice(None)), rows)
+        span = (rows.like(coordinates), surveyed(rows.like(coordinates)), basis)
+    return Prepared(problem, surveyed(rows), span)
+
+
+def minimise(
+    prepared: Prepared, start: AnyArray | None, tol: AnyArray, settings: descent.Settings
+) -> tuple[AnyArray, Info, int]:
+    """Does what `descent.solve` does, in the prepared coordinates."""
+    start = None if start is None else prepared.inward(start)
+    solution, info, rung = descent.solve(*prepared.inside(), start, tol, settings)
+    parameters = prepared.outward(solution)
+    if prepared.span is not None:
+        # The span mixes the features, so a huge one can drown the others. Only the rows can tell.
+        here = objective.evaluate(prepared.problem, parameters)
+        is_drowned = ~(stopping.duality_gap(prepared.problem, prepared.survey, here) <= 10 * tol)
+        info = _unless(is_drowned & info.converged, info)
+    return parameters, info, rung
+
+
+def _unless(is_blurred: AnyArray, info: Info) -> Info:
+    status = namespace(info.status).where(is_blurred, Status.PRECISION_LIMIT.value, info.status)
+    return dataclasses.replace(info, status=status.astype(info.status.dtype))
+
+
+def about_centre(problem: Problem, start: Parameters, centre: AnyArray) -> AnyArray:
+    """Returns a classifier's weights and bias as parameters for rows less `centre`."""
+    (weights, bias), xp = start, namespace(problem.shares)
+    bias = xp.where(bias > objective.ABSENT_LOGIT / 2, bias + matmul(centre, weights), 0)
+    return objective.as_start(
+        problem, objective.joined(weights.T, bias).astype(problem.shares.dtype)
     )
-    zero = jax.jvp(lambda _: info, (moved.value,), (moved.value,))[1]
-    info_dot = dataclasses.replace(jax.tree.map(_zero_like, zero), objective=moved.value)
-    return (parameters, info), (constrain(parameters_dot), info_dot)
 
 
-def _zero_like(tangent: Array) -> Array:
-    return tangent if tangent.dtype == jax.dtypes.float0 else jnp.zeros_like(tangent)
+def about_origin(problem: Problem, parameters: AnyArray, centre: AnyArray) -> Parameters:
+    """The inverse of `about_centre`."""
+    weights = parameters[:, :-1].T
+    bias = parameters[:, -1] - matmul(centre, weights)
+    return weights, namespace(bias).where(problem.present, bias, objective.ABSENT_LOGIT)
 
 
-def _inverse_curvature(settings: Settings, problem: Problem, parameters: Array) -> Any:
-    """Returns the preconditioner's guess at the inverse Hessian, as a function."""
-    if settings.in_span:
-        reduced, basis = _in_span(problem)
-        inner = settings._replace(in_span=False)
-        inside = _inverse_curvature(inner, reduced, _map_weights(parameters, basis.T))
-        outside = jnp.where(problem.penalty > 0, 1 / problem.penalty, 0)
-
-        def everywhere(vector: Array) -> Array:
-            within = _map_weights(vector, basis.T)
-            return outside * vector + _map_weights(inside(within) - outside * within, basis)
-
-        return everywhere
-    here = objective.evaluate(problem, parameters)
-    coordinates = precondition.at(problem, parameters, here, settings.descent.preconditioner)
-    return lambda v: coordinates.to_parameters(problem, coordinates.from_gradient(problem, v))
+def logit_noise(weights: AnyArray, squares: AnyArray, dtype: AnyArray) -> AnyArray:
+    """Returns the error in logits that rounding causes, given the features' mean squares [D]."""
+    return float(jnp.finfo(dtype).eps) * matmul(squares, weights**2).max() ** 0.5
 
 
-@functools.partial(jax.jit, static_argnames="settings")
+@functools.partial(jax.jit, static_argnames=("form", "plan", "chunks"))
 def fit(
     x: Array,
-    mean: Array,
-    codes: Array,
+    origin: Array,
+    targets: Array,
     weights: Array,
     c: Array,
     tol: Array,
     start: Parameters | None,
-    settings: Settings,
+    form: Form,
+    plan: Plan,
+    chunks: int,
 ) -> tuple[Array, Array, Info]:
-    """Returns the weights [D, K], the bias [K] and the info, from rows less a rough `mean`."""
-    total = jnp.sum(weights, dtype=x.dtype)
-    shares = weights.astype(x.dtype) / total
-    class_shares = jnp.zeros(settings.classes, x.dtype).at[codes].add(shares)
-    penalty = 1 / c.astype(x.dtype) / total
-    x, codes, shares = (a.reshape(settings.chunks, -1, *a.shape[1:]) for a in (x, codes, shares))
-    variances = objective.variances_of(x, shares)
-    problem = Problem(x, codes, shares, variances, class_shares, penalty, settings.reference_class)
-    first = None
-    if start is not None:
-        is_present = start[1] > objective.ABSENT_LOGIT / 2
-        bias = jnp.where(is_present, start[1] + matmul(mean, start[0].astype(x.dtype)), 0)
-        first = objective.as_start(problem, jnp.vstack([start[0], bias]).T.astype(x.dtype))
-    parameters, info = _minimise(settings, problem, first, tol.astype(x.dtype))
-    bias = parameters[:, -1] - matmul(parameters[:, :-1], mean)
-    return parameters[:, :-1].T, jnp.where(problem.present, bias, objective.ABSENT_LOGIT), info
+    """Returns the weights [D, K], the bias [K] and the info, for the rows x + origin."""
+    weights, c, tol = (leaf.astype(x.dtype) for leaf in (weights, c, tol))
+    sample = lax.stop_gradient(sample_of(DeviceRows(x), weights, plan.descent.may_sample))
+    centre = moments.centre_and_spread(sample)[0] * form.fit_intercept
+    length = -(-len(x) // chunks) * chunks
+    x, weights = arrays.pad_rows(x - centre, length), arrays.pad_rows(weights, length)
+    targets = arrays.pad_rows(targets.T, length).T.astype(x.dtype if targets.ndim == 2 else "int32")
+    problem, centre = pose(DeviceRows(x, chunks), targets, weights, c, form), centre + origin
+
+    fixed, start, tol = lax.stop_gradient((problem, start, tol))
+    prepared = prepare(fixed, plan)
+    first = None if start is None else about_centre(fixed, start, centre)
+    solution, info, _ = minimise(prepared, first, tol, plan.descent)
+    inverse = functools.partial(_inverse_curvature, ladder.for_derivative(plan.descent.rungs))
+    parameters, value = derivative.at_optimum(
+        inverse, problem, solution, info.objective, (prepared, solution)
+    )
+    fitted = about_origin(problem, parameters, centre)
+    is_blurred = logit_noise(fitted[0], centre**2, x.dtype) ** 2 > tol * info.objective
+    info = _unless(is_blurred & info.converged, info)
+    return *fitted, dataclasses.replace(info, objective=value)
+
+
+def _inverse_curvature(rung: ladder.Rung, solved: tuple[Prepared, Array]) -> precondition.Linear:
+    """Returns the preconditioner's guess at the inverse Hessian, as a function."""
+    prepared, solution = solved[0], solved[0].inward(solved[1])
+    here = objective.evaluate(prepared.inside()[0], solution)
+    root = precondition.at(precondition.Point(*prepared.inside(), solution, here), rung)
+    if prepared.span is None:
+        return lambda vector: root.transposed(root.times(vector))
+    penalty = prepared.problem.penalty
+    outside = jnp.where(penalty > 0, 1 / penalty, 0)
+
+    def everywhere(vector: Array) -> Array:
+        within = prepared.inward(vector)
+        inside = root.transposed(root.times(within))
+        return outside * vector + prepared.outward(inside - outside * within)
+
+    return everywhere

@@ -3,64 +3,81 @@
 Slopes stay accurate after differences of values have drowned in rounding.
 """
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from typing import NamedTuple
 
-from jaxface._math.linalg import bisect, matmul
+from jaxface._math import moments, portable
+from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 
-_MOST_TRIALS = 25
+_MOST_TRIALS = 30
 _SAMPLE = 1024
 _LOG_LENGTH_RANGE = (-9.0, 2.0)
 _BISECTIONS = 7
 
 
-def from_prior(problem: Problem, prior: Array, direction: Array, may_sample: bool) -> Array:
+def from_prior(
+    problem: Problem, prior: AnyArray, direction: AnyArray, may_sample: bool
+) -> AnyArray:
     """Returns nearly the best length of the first step, judged on an even sample of the rows.
 
     On separable classes, a whole Newton step overshoots onto a plateau that is slow to leave.
     """
-    stride = max(problem.codes.size // _SAMPLE, 1) if may_sample else 1
-    x, codes, shares = (
-        lax.collapse(leaf, 0, 2)[::stride] for leaf in (problem.x, problem.codes, problem.shares)
-    )
-    logits = jnp.where(problem.present, prior[:, -1], objective.ABSENT_LOGIT)[:, None]
-    change = matmul(x, direction[:, :-1].T).T + direction[:, -1:]
-    stiffness = problem.penalty * jnp.sum(direction[:, :-1] ** 2) * jnp.sum(shares)
+    xp, shares = namespace(prior), problem.shares
+    index: AnyArray = slice(None)
+    if may_sample and len(shares) > _SAMPLE:
+        index, shares = moments.draw(shares, _SAMPLE), xp.full(_SAMPLE, 1 / _SAMPLE, prior.dtype)
+    x, targets = problem.rows.take(index), problem.targets[..., index]
+    logits = xp.where(problem.present, prior[:, -1], objective.ABSENT_LOGIT)[:, None]
+    change = problem.rows.matmul(direction[:, :-1], x.T) + direction[:, -1:]
+    stiffness = problem.penalty * (direction[:, :-1] ** 2).sum()
 
-    def slope(log_length: Array) -> Array:
-        length = jnp.exp(log_length)
-        residuals = objective.cross_entropy(logits + length * change, codes)[1]
-        return matmul(jnp.sum(residuals * change, axis=0), shares) + length * stiffness
+    def halve(state: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
+        middle, reach = state
+        length = xp.exp(middle)
+        residuals = objective.cross_entropy(logits + length * change, targets)[1]
+        slope = matmul((residuals * change).sum(axis=0), shares) + length * stiffness
+        return xp.where(slope > 0, middle - reach / 2, middle + reach / 2), reach / 2
 
-    return jnp.exp(bisect(slope, jnp.array(_LOG_LENGTH_RANGE, x.dtype), _BISECTIONS))
+    low, high = xp.asarray(_LOG_LENGTH_RANGE, prior.dtype)
+    finest = (high - low) / 2**_BISECTIONS * 0.75
+    whole = ((low + high) / 2, (high - low) / 2)
+    return xp.exp(portable.while_loop(lambda state: state[1] > finest, halve, whole)[0])
+
+
+class _Search(NamedTuple):
+    length: AnyArray  # the last one tried
+    there: Evaluation
+    following: AnyArray  # the next one to try
+    short: AnyArray  # the longest that was too short
+    long: AnyArray  # the shortest that was too long
+    trials: AnyArray
+    accepted: AnyArray
 
 
 def wolfe(
-    problem: Problem, parameters: Array, here: Evaluation, direction: Array, wanted: Array
-) -> tuple[Array, Evaluation]:
+    problem: Problem, parameters: AnyArray, here: Evaluation, direction: AnyArray, wanted: AnyArray
+) -> tuple[AnyArray, Evaluation]:
     """Returns a step length, or zero, and the evaluation there."""
-    first_slope = jnp.sum(here.gradient * direction)
-    slack = 8 * jnp.finfo(first_slope.dtype).eps * here.value
+    xp, first_slope = namespace(parameters), (here.gradient * direction).sum()
+    highest = here.value * (1 + 8 * xp.finfo(first_slope.dtype).eps)
 
-    def trial(state: tuple) -> tuple:
-        _, _, length, short, long, trials, _ = state
+    def trial(search: _Search) -> _Search:
+        length = search.following
         there = objective.evaluate(problem, parameters + length * direction)
-        slope = jnp.sum(there.gradient * direction) / -first_slope
-        no_higher = (there.value <= here.value + slack) | (slope <= 0)
-        accepted = (slope >= -0.9) & (slope <= 0.8) & no_higher
-        short = jnp.where(slope < -0.9, length, short)
-        long = jnp.where(slope < -0.9, long, length)
-        secant = jnp.clip(jnp.nan_to_num(1 / (1 + jnp.abs(slope))), 0.1, 0.5)
-        following = jnp.where(jnp.isinf(long), 4 * length, short + secant * (long - short))
-        return length, there, following, short, long, trials + 1, accepted
+        slope = (there.gradient * direction).sum() / -first_slope
+        accepted = (slope >= -0.9) & (slope <= 0.8) & ((there.value <= highest) | (slope <= 0))
+        short = xp.where(slope < -0.9, length, search.short)
+        long = xp.where(slope < -0.9, search.long, length)
+        secant = xp.fmin(xp.fmax(1 / (1 + abs(slope)), 0.1), 0.5)
+        following = xp.where(xp.isinf(long), 4 * length, short + secant * (long - short))
+        return _Search(length, there, following, short, long, search.trials + 1, accepted)
 
-    one = jnp.ones_like(first_slope)
-    length, there, *_, accepted = lax.while_loop(
-        lambda state: wanted & ~state[-1] & (state[-2] < _MOST_TRIALS),
+    one = xp.ones_like(first_slope)
+    last = portable.while_loop(
+        lambda search: wanted & ~search.accepted & (search.trials < _MOST_TRIALS),
         trial,
-        (one, here, one, 0 * one, jnp.inf * one, jnp.int32(0), jnp.bool_(False)),
+        _Search(one, here, one, 0 * one, xp.inf * one, xp.int32(0), xp.bool_(False)),
     )
-    return jax.tree.map(lambda a, b: jnp.where(accepted, a, b), (length, there), (0 * one, here))
+    return portable.cond(last.accepted, lambda: (last.length, last.there), lambda: (0 * one, here))

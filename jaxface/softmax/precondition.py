@@ -1,164 +1,234 @@
-"""The Hessian's diagonal blocks, whose Cholesky factors make the problem nearly round.
+"""Coordinates in which the problem is nearly round, from estimates of the Hessian.
 
 Class k's block weights each row by p_k (1 - p_k). Measuring the rows from their mean under those
-weights parts the bias from the weights, and leaves a scatter matrix plus the penalty. That is
-estimated from drawn rows: for each class where it is affordable, and otherwise once for all.
+weights parts the bias from the weights, and leaves a scatter matrix plus the penalty. `ladder`
+lists the estimates, from one low-rank matrix for all classes to the whole Hessian.
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
-
-from jaxface._math import moments
+from jaxface._math import factor, moments
+from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
+from jaxface.softmax.ladder import Kind, Rung
 from jaxface.softmax.objective import Evaluation, Problem
+from jaxface.softmax.survey import Survey
 
-_LEAF = 256
-
-
-class Size(NamedTuple):
-    shared: bool  # whether all classes have one scatter matrix
-    draws: int | None  # rows drawn for each matrix; None for all
-    cost: int  # in steps of the optimiser
+Linear = Callable[[AnyArray], AnyArray]
 
 
-class Preconditioner(NamedTuple):
-    roots: Array  # [K or 1, D, D] the inverses of the Cholesky factors
-    centres: Array  # [K, D]
-    bias_scales: Array  # [K, 1]
-    # How each class differs from a matrix that it shares: overall, and in one whitened direction.
-    scales: Array  # [K, 1]
-    spikes: Array | None = None  # [K, D]
+class Root(NamedTuple):
+    """A matrix R whose R'R is near the inverse of some curvature."""
 
-    def _times(self, rows: Array, matrices: Array) -> Array:
-        grouped = rows.reshape(len(matrices), -1, rows.shape[1])
-        return self.scales * matmul(grouped, matrices).reshape(rows.shape)
-
-    def _without_spikes(self, rows: Array) -> Array:
-        """Multiplies each row by (I + spike spike')^(-1/2)."""
-        if self.spikes is None:
-            return rows
-        root = jnp.sqrt(1 + _dots(self.spikes, self.spikes))
-        return rows - self.spikes * _dots(self.spikes, rows) / (root * (1 + root))
-
-    def to_parameters(self, problem: Problem, step: Array) -> Array:
-        weights = self._times(self._without_spikes(step[:, :-1]), self.roots)
-        bias = self.bias_scales * step[:, -1:] - _dots(weights, self.centres)
-        return objective.constrain(problem, jnp.hstack([weights, bias]))
-
-    def from_gradient(self, problem: Problem, gradient: Array) -> Array:
-        """The transpose of `to_parameters`."""
-        gradient = objective.constrain(problem, gradient)
-        weights, bias = gradient[:, :-1], gradient[:, -1:]
-        weights = self._times(weights - bias * self.centres, self.roots.mT)
-        return jnp.hstack([self._without_spikes(weights), self.bias_scales * bias])
+    times: Linear
+    transposed: Linear
 
 
-def _dots(a: Array, b: Array) -> Array:
-    return jnp.sum(a * b, axis=1, keepdims=True)
+class Point(NamedTuple):
+    """Where the curvature is wanted."""
+
+    problem: Problem
+    survey: Survey
+    parameters: AnyArray
+    here: Evaluation
+
+    @property
+    def floor(self) -> AnyArray:
+        """The least curvature that is told from none."""
+        return namespace(self.parameters).finfo(self.parameters.dtype).eps * self.here.value
+
+    @property
+    def doubts(self) -> AnyArray:
+        """[N] each row's share times 1 - p^2, which is near the trace of its curvature."""
+        return -self.problem.shares * namespace(self.parameters).expm1(-2 * self.here.losses)
 
 
-def size_for(rows: int, features: int, classes: int, *, may_sample: bool) -> Size:
-    """Gives each class its own matrix if they cost at most fifteen steps, and fit beside x."""
-    order = min(rows, features)
-    draws = min(max(4 * order, 2048), rows) if may_sample else rows
-    overhead = 1e7  # of any call, in floating-point operations
-    step = overhead + 4 * rows * order * max(classes, 32)
-    block = overhead + 2 * draws * order**2 + 400 * rows
-    shared = classes * block > 15 * step or classes > max(order, 16)
-    cost = round((1 if shared else classes) * block / step)
-    return Size(shared, draws if draws < rows else None, cost)
+def at(point: Point, rung: Rung) -> Root:
+    """Returns the root that takes a gradient to round coordinates, and a step back from them."""
+    build = {Kind.EACH_CLASS: _for_each_class, Kind.WHOLE: _whole}.get(rung.kind, _shared)
+    root, centres = build(point, rung)
+    constrain = functools.partial(objective.constrain, point.problem)
+
+    def from_gradient(gradient: AnyArray) -> AnyArray:
+        gradient = constrain(gradient)
+        bias = gradient[:, -1:]
+        return root.times(objective.joined(gradient[:, :-1] - bias * centres, bias))
+
+    def to_parameters(step: AnyArray) -> AnyArray:
+        step = root.transposed(step)
+        weights = step[:, :-1]
+        return constrain(objective.joined(weights, step[:, -1:] - _dots(weights, centres)))
+
+    return Root(from_gradient, to_parameters)
 
 
-def at(problem: Problem, parameters: Array, here: Evaluation, size: Size) -> Preconditioner:
-    """Returns the preconditioner at some parameters, given their evaluation."""
-    floor = jnp.finfo(parameters.dtype).eps * here.value  # of any curvature
-    if size.shared:
-        return _shared(problem, parameters, here, floor, size.draws)
-    return _for_each_class(problem, parameters, floor, size.draws)
+def _dots(a: AnyArray, b: AnyArray) -> AnyArray:
+    return (a * b).sum(axis=1, keepdims=True)
 
 
-def _for_each_class(
-    problem: Problem, parameters: Array, floor: Array, draws: int | None
-) -> Preconditioner:
-    def curvatures(_: None, chunk: tuple[Array, Array]) -> tuple[None, Array]:
-        chances = jax.nn.softmax(objective.logits_of(problem, parameters, chunk[0]), axis=0)
-        return None, chunk[1] * (chances * (1 - chances) + floor)
+def _with_bias(weights: Root, totals: AnyArray) -> Root:
+    """Extends the root of the weights to the bias, whose curvatures [K, 1] are `totals`."""
 
-    by_row = objective.scan_chunks(curvatures, None, (problem.x, problem.shares))[1]
-    by_row = lax.collapse(by_row.swapaxes(0, 1), 1)
-    totals = jnp.sum(by_row, axis=1, keepdims=True)
-    # With no weights yet, all classes weight the rows alike, and one root serves.
-    alike = ~jnp.any(parameters[:, :-1])
-    by_row = jnp.where(alike, jnp.mean(by_row, axis=0), by_row)
-    root = functools.partial(_root, problem, draws)
+    def extended(function: Linear) -> Linear:
+        return lambda v: objective.joined(function(v[:, :-1]), v[:, -1:] * totals**-0.5)
 
-    def next_root(last: Any, k: Array) -> tuple[Any, Any]:
-        return (lax.cond(alike & (k > 0), lambda: last, lambda: root(by_row[k])),) * 2
-
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(root, by_row[0]))
-    roots, centres, from_data = lax.scan(next_root, blank, jnp.arange(len(by_row)))[1]
-    scales = _scales(from_data[:, None], totals / jnp.sum(by_row, axis=1, keepdims=True))
-    return Preconditioner(roots, centres, lax.rsqrt(totals), scales)
+    return Root(*map(extended, weights))
 
 
-def _shared(
-    problem: Problem, parameters: Array, here: Evaluation, floor: Array, draws: int | None
-) -> Preconditioner:
-    """Needs no logits: with p for p (1 - p) on other classes' rows, the gradient has their sums."""
-    chances = jnp.exp(-here.losses)
-    by_row = problem.shares * (floor - jnp.expm1(-2 * here.losses))  # 1 - p^2
-    own = objective.class_sums(problem, by_row)
-    sums = own + here.gradient - problem.penalty * parameters.at[:, -1].set(0)
-    totals = jnp.maximum(sums[:, -1:], 0) + floor
-    centres, typical = sums[:, :-1] / totals, jnp.mean(totals, where=problem.present[:, None])
-    root, _, from_data = _root(problem, draws, by_row.ravel() * typical / jnp.sum(by_row))
-    scales = _scales(from_data, totals / typical)
-    # A class's own rows lie to one side of its centre, and its rivals' to the other.
-    inside = jnp.zeros_like(totals).at[problem.codes, 0].add(by_row * chances / (1 + chances))
-    odds = inside / jnp.maximum(totals - inside, 0.1 * totals)
-    spikes = (own[:, :-1] / (own[:, -1:] + floor) - centres) * jnp.sqrt(totals * odds)
-    spikes = scales * matmul(spikes, root.T)
-    return Preconditioner(root[None], centres, lax.rsqrt(totals), scales, spikes)
+def _drawn(point: Point, weights: AnyArray, draws: int | None) -> tuple[AnyArray, AnyArray]:
+    """Returns the indices of rows to stand for all, and how many rows each stands for."""
+    xp = namespace(weights)
+    if draws is None:
+        return slice(None), xp.ones_like(weights)
+    # Half of the draws favour long rows, since one outlier can outweigh all the other rows.
+    reaches = weights * point.survey.sizes
+    chances = (weights / weights.sum() + reaches / reaches.sum()) / 2
+    index = moments.draw(chances, draws)
+    return index, xp.nan_to_num(1 / (draws * chances[index]), posinf=0)
 
 
-def _scales(from_data: Array, relative: Array) -> Array:
-    """Corrects a root for `relative` times the curvature in the data, and the same penalty."""
-    return lax.rsqrt(1 + from_data * (relative - 1) + 1e-6)
+def _centre(point: Point, x: AnyArray, weights: AnyArray) -> AnyArray:
+    mean = matmul(weights, x) / (weights.sum() + point.floor)
+    return mean if point.problem.fit_intercept else 0 * mean
 
 
-def _root(problem: Problem, draws: int | None, weights: Array) -> tuple[Array, ...]:
-    """Returns a block's inverse root, its mean, and the share of its diagonal that is data's."""
-    x, total = lax.collapse(problem.x, 0, 2), jnp.sum(weights)
-    if draws is not None:
-        marks = total * (jnp.arange(draws, dtype=x.dtype) + 0.5) / draws
-        drawn = jnp.minimum(jnp.searchsorted(jnp.cumsum(weights), marks), len(x) - 1)
-        x, weights = x[drawn], jnp.full(draws, total / draws)
-    mean = matmul(weights / total, x)
-    block = moments.symmetric_product(x, weights, mean)
-    # A rare feature that the draws missed still has curvature.
-    diagonal = jnp.maximum(jnp.diagonal(block), 0.1 * total * problem.variances)
-    penalised = diagonal + problem.penalty
-    safe = jnp.where(penalised > 0, penalised * (1 + 4 * len(block) * jnp.finfo(x.dtype).eps), 1)
-    block = jnp.where(jnp.eye(len(block), dtype=bool), safe, block)
-    return _inverse_root(block), mean, jnp.mean(diagonal / safe)
+def _least_diagonal(point: Point, totals: AnyArray, draws: int | None) -> AnyArray:
+    """A rare feature that the draws missed still has curvature."""
+    return (1e-4 if draws is None else 0.1) * totals * point.survey.variances
 
 
-def _inverse_root(matrix: Array) -> Array:
-    """Returns the inverse of the Cholesky factor, by halves.
+def _block(point: Point, draws: int | None, weights: AnyArray) -> tuple[AnyArray, ...]:
+    """Returns a block's inverse root, its centre, and the share of its diagonal that is data's."""
+    xp, rows = namespace(weights), point.problem.rows
+    index, counts = _drawn(point, weights, draws)
+    x, drawn = rows.take(index), weights[index] * counts
+    centre = _centre(point, x, drawn)
+    block = moments.scatter(rows.like(x - centre), drawn)[1]
+    least = _least_diagonal(point, weights.sum() + point.floor, draws)
+    diagonal = xp.maximum(block.diagonal(), least)
+    penalised = diagonal + point.problem.penalty
+    from_data = (diagonal / xp.where(penalised > 0, penalised, 1)).mean()
+    return factor.inverse_root(block, penalised, rows.matmul), centre, from_data
 
-    That leaves most of the work to XLA. LAPACK's threads spin after a large call, and slow it.
+
+def _for_each_class(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
+    problem, classes = point.problem, len(point.parameters)
+    blocks = 1 if classes == 2 else classes  # Two classes have the same block.
+
+    def curvatures(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[None, AnyArray]:
+        logits = objective.logits_of(problem, point.parameters, x)
+        residuals = objective.cross_entropy(logits, targets)[1][:blocks]
+        # With a hard label this is p or 1 - p, and is accurate where a subtraction would not be.
+        chances = abs(residuals if targets.ndim == 1 else residuals + targets[:blocks])
+        return None, shares * chances * abs(1 - chances)
+
+    by_row = problem.rows.sum(curvatures, problem.targets, problem.shares)[1]
+    if not problem.reference_class:
+        by_row *= classes / (classes - 1)  # The blocks leave out how classes pull on each other.
+    roots, centres, _ = problem.rows.each(functools.partial(_block, point, rung.draws), by_row)
+
+    def times(matrices: AnyArray, weights: AnyArray) -> AnyArray:
+        grouped = weights.reshape(blocks, -1, weights.shape[1])
+        return problem.rows.matmul(grouped, matrices).reshape(weights.shape)
+
+    root = Root(functools.partial(times, roots.mT), functools.partial(times, roots))
+    return _with_bias(root, by_row.sum(axis=1, keepdims=True) + point.floor), centres
+
+
+def _low_rank(point: Point, draws: int, weights: AnyArray) -> tuple[Root, AnyArray]:
+    """Returns the root of a few rows' scatter matrix, and the share of the rest that is data's."""
+    xp, multiply = namespace(weights), point.problem.rows.matmul
+    index, counts = _drawn(point, weights, draws)
+    x, drawn = point.problem.rows.take(index), weights[index] * counts
+    x = (x - _centre(point, x, drawn)) * xp.sqrt(drawn)[:, None]
+    values, mixing = factor.eigh(point.problem.rows.inner_products(x))
+    # The directions that so few rows miss curve about as much as the lesser ones that they find.
+    rest = xp.maximum(values[draws // 2] / 2, 1e-5 * values[0]) + point.floor * point.floor
+    values, level = xp.maximum(values[: draws // 2], rest), rest + point.problem.penalty
+    vectors = multiply(mixing[: draws // 2] * values[:, None] ** -0.5, x)
+    gains = (values + point.problem.penalty) ** -0.5 - level**-0.5
+
+    def times(rows: AnyArray) -> AnyArray:
+        return rows * level**-0.5 + multiply(multiply(rows, vectors.T) * gains, vectors)
+
+    return Root(times, times), rest / level
+
+
+def _shared(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
+    """Corrects one matrix for each class by a scale, a centre and one direction.
+
+    It needs no logits: with p for p (1 - p) on other classes' rows, the gradient has their sums.
     """
-    if len(matrix) <= _LEAF:
-        root = lax.linalg.cholesky(matrix, symmetrize_input=False)
-        return lax.linalg.triangular_solve(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
-    half = len(matrix) // 2
-    first = _inverse_root(matrix[:half, :half])
-    below = matmul(matrix[half:, :half], first.T)
-    second = _inverse_root(matrix[half:, half:] - matmul(below, below.T))
-    corner = -matmul(second, matmul(below, first))
-    return jnp.block([[first, jnp.zeros_like(corner.T)], [corner, second]])
+    xp, problem, floor, doubts = (
+        namespace(point.parameters),
+        point.problem,
+        point.floor,
+        point.doubts,
+    )
+    own = objective.class_sums(problem, doubts)
+    totals = xp.maximum(own[:, -1:] + point.here.gradient[:, -1:], 0.1 * own[:, -1:]) + floor
+    sums = (own + point.here.gradient - problem.penalty * point.parameters)[:, :-1]
+    centres = sums / totals * problem.fit_intercept
+    typical = totals.sum() / problem.present.sum(dtype=totals.dtype)
+    by_row = doubts * (typical / (doubts.sum() + floor))
+    if rung.kind is Kind.LOW_RANK:
+        root, from_data = _low_rank(point, rung.draws or 0, by_row)
+    else:
+        matrix, _, from_data = _block(point, rung.draws, by_row)
+        root = Root(*(functools.partial(_times, problem, m) for m in (matrix.T, matrix)))
+    scales = (1 + from_data * (totals / typical - 1) + 1e-6) ** -0.5
+    # A class's own rows lie to one side of its centre, and its rivals' to the other.
+    chances = xp.exp(-point.here.losses)
+    inside = objective.class_totals(problem.targets, len(own), doubts * chances / (1 + chances))
+    odds = inside[:, None] / xp.maximum(totals - inside[:, None], 0.1 * totals)
+    spikes = (own[:, :-1] / (own[:, -1:] + floor) - sums / totals) * xp.sqrt(totals * odds)
+    spikes = scales * root.times(spikes)
+    length = xp.sqrt(1 + _dots(spikes, spikes))
+    shrunk = spikes / (length * (1 + length))
+
+    def without_spikes(rows: AnyArray) -> AnyArray:
+        """Multiplies each row by its scale, and by (I + spike spike')^(-1/2)."""
+        return scales * (rows - shrunk * _dots(spikes, rows))
+
+    corrected = Root(
+        lambda v: without_spikes(root.times(v)), lambda v: root.transposed(without_spikes(v))
+    )
+    return _with_bias(corrected, totals), centres
+
+
+def _times(problem: Problem, matrix: AnyArray, rows: AnyArray) -> AnyArray:
+    return problem.rows.matmul(rows, matrix)
+
+
+def _whole(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
+    xp, problem, doubts = namespace(point.parameters), point.problem, point.doubts
+    classes, width = point.parameters.shape
+    index, counts = _drawn(point, doubts, rung.draws)
+    x = problem.rows.take(index)
+    centre = _centre(point, x, doubts[index] * counts)
+    logits = objective.logits_of(problem, point.parameters, x)
+    odds = xp.exp((logits - logits.max(axis=0)).clip(-40, 0))
+    chances = odds * (xp.sqrt(problem.shares[index] * counts) / odds.sum(axis=0))
+    columns = xp.concatenate([(x - centre).T, xp.full((1, len(x)), problem.fit_intercept, x.dtype)])
+    lifted = (chances[:, None] * columns).reshape(classes * width, -1)
+    # Block (k, l) sums -p_k p_l x x'. Each row of blocks sums to zero, which gives the diagonal.
+    is_own = xp.eye(classes, dtype=x.dtype)[:, None, :, None]
+    pulls = problem.rows.inner_products(lifted).reshape(2 * (classes, width)) * (1 - is_own)
+    totals = pulls[:, -1, :, -1].sum(axis=1, keepdims=True) + point.floor
+    hessian = is_own * pulls.sum(axis=2, keepdims=True) - pulls
+    if problem.reference_class:
+        is_free = xp.arange(classes) < classes - 1
+        hessian *= is_free[:, None, None, None] & is_free[:, None]
+    hessian = hessian.reshape(len(lifted), -1)
+    diagonal = hessian.diagonal().reshape(classes, width)[:, :-1]
+    diagonal = xp.maximum(diagonal, 0.1 * _least_diagonal(point, totals, rung.draws))
+    diagonal = objective.joined(diagonal + problem.penalty, totals)
+    matrix = factor.inverse_root(hessian, diagonal.ravel(), problem.rows.matmul)
+
+    def times(matrix: AnyArray, vector: AnyArray) -> AnyArray:
+        return problem.rows.matmul(vector.reshape(1, -1), matrix).reshape(vector.shape)
+
+    return Root(functools.partial(times, matrix.T), functools.partial(times, matrix)), centre

@@ -6,7 +6,10 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 
 from jaxface import pca
-from tests.helpers import assert_derivatives, finite_difference
+from jaxface.pca import subspace
+from jaxface.status import ConvergenceWarning, Status
+from tests.helpers import assert_derivatives, compilations, finite_difference
+from tests.linear_helpers import exported, memory_map, peak_memory
 
 METHODS = pca.METHODS[1:]
 
@@ -118,6 +121,74 @@ def test_features_of_very_different_scales():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("span", [1e9, 1e16])
+def test_one_huge_column_does_not_hide_the_others(method, span):
+    x = np.random.default_rng(0).standard_normal((600, 8))
+    x[:, 3] *= span
+    unit = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+    rest = np.delete(x - np.outer(unit[:, 3], unit[:, 3] @ x / 599), 3, axis=1)
+    expected = [x[:, 3].var(ddof=1), *PCA(2).fit(rest).explained_variance_]
+    basis = pca.fit(x.astype(np.float32), 3, method=method)
+    np.testing.assert_allclose(basis.explained_variance, expected, rtol=1e-5)
+
+
+def test_a_blurred_variance_is_reported_under_a_trace():
+    x = decaying(80, 30) * np.float32([1e9, *[1] * 29])
+    assert jax.jit(lambda x: pca.fit(x, 5))(x).info.status == Status.PRECISION_LIMIT
+    with pytest.warns(ConvergenceWarning, match="precision"):
+        jax.grad(lambda x: pca.fit(x, 5).total_variance)(x)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float64])
+def test_timestamps_are_centred_before_they_are_rounded(dtype):
+    rng = np.random.default_rng(0)
+    small = np.c_[rng.integers(300, size=500), rng.integers(100_000, size=500)]
+    x, peer = (small + np.array([1_700_000_000, 0])).astype(dtype), PCA(2).fit(small)
+    basis = pca.fit(x, 2)
+    np.testing.assert_allclose(basis.explained_variance, peer.explained_variance_, rtol=1e-5)
+    np.testing.assert_allclose(z := pca.transform(basis, x), peer.transform(small), atol=0.02)
+    np.testing.assert_allclose(pca.inverse_transform(basis, z), x, rtol=0, atol=0.05)
+
+
+@pytest.mark.parametrize("shape", [(90, 70), (70, 90)])
+def test_an_iteration_that_runs_out_says_so_or_is_replaced(shape, monkeypatch):
+    monkeypatch.setattr(subspace, "_MOST_ROUNDS", 1)
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    peer, basis = PCA(2, svd_solver="full").fit(x), pca.fit(x, 2, method="randomized")
+    assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
+    if shape[0] > shape[1]:
+        traced = jax.jit(lambda x: pca.fit(x, 2, method="randomized"))(x)
+        assert traced.info.status == Status.STEP_LIMIT
+
+
+def test_an_eager_fit_and_its_maps_compile_nothing():
+    with compilations() as seen:
+        basis = pca.fit(x := decaying(41, 23), 0.9, whiten=True)
+        pca.inverse_transform(basis, pca.transform(basis, x))
+    assert not seen
+
+
+@pytest.mark.parametrize("method", ["covariance", "randomized"])
+def test_a_memory_map_is_fitted_within_the_budget(tmp_path, method):
+    mapped = memory_map(tmp_path, x := decaying(40_000, 100) - 5)
+    peer = PCA(3).fit(np.float64(mapped))
+    with peak_memory() as peak:
+        basis = pca.fit(mapped, 3, method=method, memory_budget=2**21)
+        z = pca.transform(basis, mapped)
+    assert peak[0] < 0.5 * x.nbytes
+    assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
+    np.testing.assert_allclose(z, peer.transform(mapped), atol=0.02)
+
+
+def test_maps_export_with_a_symbolic_batch():
+    basis = pca.fit(x := decaying(80, 30), 5, whiten=True)
+    z = exported(lambda x: pca.transform(basis, x), 30)(x)
+    np.testing.assert_allclose(z, pca.transform(basis, x), atol=1e-4)
+    rebuilt = exported(lambda z: pca.inverse_transform(basis, z), 5)(z)
+    np.testing.assert_allclose(rebuilt, pca.inverse_transform(basis, z), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_derivatives_with_repeated_rows(float64, method):
     x = decaying(4, 20).astype(float)[[0, 1, 2, 3, 0, 1]]
 
@@ -161,6 +232,7 @@ def test_vmap_equals_a_loop():
         (lambda x: pca.fit(x, 5, sample_weight=-np.ones(80)), "negative"),
         (lambda x: jax.jit(lambda x: pca.fit(x, 0.9))(x), "under jit"),
         (lambda x: pca.transform(pca.fit(x, 5), x.T), "80 features"),
+        (lambda x: pca.transform(pca.fit(x, 5), np.where(x > 6, np.inf, x)), "infinity"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):

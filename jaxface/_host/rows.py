@@ -1,0 +1,162 @@
+"""Rows on the host, which NumPy works through in chunks on all cores, with nothing to compile."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxface._host import chunks, threads
+from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray
+from jaxface._math.rows import ChunkFunction
+
+_WORK_WORTH_A_THREAD = 10**7  # in multiplications
+_READING = 16  # Fetching a number costs as much as this many multiplications.
+_CHUNK_FLOATS, _OUTPUT_FLOATS = 2**19, 2**17  # These stay in the cache.
+_SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
+
+
+def runs_here(*values: Any) -> bool:
+    """Returns whether NumPy should do the work on these concrete, checked inputs."""
+    return arrays.namespace(*values) is np and chunks.on_cpu()
+
+
+def _slices(length: int, count: int) -> list[slice]:
+    return [
+        slice(*ends) for ends in itertools.pairwise(length * i // count for i in range(count + 1))
+    ]
+
+
+def _in_threads(function: Callable[[Any], Any], items: Any) -> list[Any]:
+    # Overflow and NaN show in the results, and each thread has its own setting for the warnings.
+    return threads.map_in_threads(np.errstate(all="ignore")(function), items)
+
+
+@dataclasses.dataclass(frozen=True)
+class HostRows:
+    """`Rows` that are centred and converted a chunk at a time, so `x` may be a memory map."""
+
+    x: np.ndarray  # [N, D] of any number type
+    dtype: np.dtype  # of the work
+    centre: np.ndarray | None  # [D] subtracted before any rounding
+    width: int  # how many numbers the work makes of each row, such as its logits
+    budget: int  # in bytes
+    is_threaded: bool = True
+    shortest_chunk: int = _SHORTEST_CHUNK
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x.shape
+
+    def _threads_for(self, work: int) -> int:
+        wanted = work // _WORK_WORTH_A_THREAD
+        return min(threads.workers(), wanted) if wanted > 1 and self.is_threaded else 1
+
+    @functools.cached_property
+    def _shares(self) -> list[list[slice]]:
+        """The chunks of each thread."""
+        rows, features = self.shape
+        bytes_a_row = self.dtype.itemsize * (2 * features + 4 * self.width)
+        length = max(
+            min(_CHUNK_FLOATS // features, _OUTPUT_FLOATS // self.width), self.shortest_chunk
+        )
+        length = max(min(max(length, self.width), 2**14, self.budget // bytes_a_row), 1)
+        count = min(self._threads_for(rows * (features + _READING) * (self.width + _READING)), rows)
+        bytes_each = length * bytes_a_row + 2 * self.dtype.itemsize * self.width * features
+        count = threads.running(count, bytes_each, self.budget) if count > 1 else 1
+        each = -(-rows // (length * count))
+        pieces = _slices(rows, min(max(each, 1) * count, max(rows, 1)))
+        return [pieces[share] for share in _slices(len(pieces), count)]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether all the rows are one chunk."""
+        return len(self._shares) == len(self._shares[0]) == 1
+
+    def take(self, index: Any, out: np.ndarray | None = None) -> np.ndarray:
+        x = self.x[index]
+        if self.centre is None and out is None:
+            return arrays.cast(x, self.dtype)
+        out = np.empty(x.shape, self.dtype) if out is None else out
+        return np.subtract(x, self.dtype.type(0) if self.centre is None else self.centre, out=out)
+
+    def for_chunks(self, function: Callable[[slice], Any]) -> None:
+        def run(share: list[slice]) -> None:
+            for chunk in share:
+                threads.stop_if_abandoned()
+                function(chunk)
+
+        _in_threads(run, self._shares)
+
+    def held(self) -> "HostRows":
+        """Returns the rows converted once and for all, if that takes at most half the budget."""
+        is_strided = not (self.x.flags.c_contiguous or self.x.flags.f_contiguous)
+        is_ready = self.centre is None and self.x.dtype == self.dtype and not is_strided
+        if is_ready or 2 * self.x.size * self.dtype.itemsize > self.budget:
+            return self
+        x = np.empty(self.shape, self.dtype)
+        self.for_chunks(lambda chunk: self.take(chunk, out=x[chunk]))
+        return self.like(x)
+
+    def sum(
+        self, function: ChunkFunction, *columns: AnyArray, is_square: bool = False
+    ) -> tuple[Any, Any]:
+        if is_square:
+            square = {"width": self.shape[1], "shortest_chunk": _SHORTEST_FOR_A_SQUARE}
+            return dataclasses.replace(self, **square).sum(function, *columns)  # type: ignore[arg-type]
+        if self.is_small:
+            return function(self.take(slice(None)), *columns)
+
+        def add_up(share: list[slice]) -> tuple[Any, list[Any]]:
+            total, outputs = None, []
+            for chunk in share:
+                threads.stop_if_abandoned()
+                terms, output = function(self.take(chunk), *(a[..., chunk] for a in columns))
+                total = terms if total is None else _add(total, terms)
+                outputs.append(output)
+            return total, outputs
+
+        totals, outputs = zip(*_in_threads(add_up, self._shares), strict=True)
+        parts = list(itertools.chain(*outputs))
+        joined = None if parts[0] is None else np.concatenate(parts, axis=-1)
+        return functools.reduce(_add, totals), joined
+
+    def like(self, x: AnyArray) -> "HostRows":
+        return dataclasses.replace(self, x=x, centre=None)
+
+    def each(self, function: Callable[[AnyArray], Any], items: AnyArray) -> Any:
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *_in_threads(function, items))
+
+    def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
+        count = self._threads_for(max(a.size * (b.shape[-1] + _READING), b.size * _READING))
+        if count == 1:
+            return a @ b
+        result = np.empty((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
+        if a.ndim == 3:
+            parts = [(a[s], b[s], result[s]) for s in _slices(len(a), count)]
+        elif len(a) > b.shape[1]:
+            parts = [(a[s], b, result[s]) for s in _slices(len(a), count)]
+        else:
+            parts = [(a, b[:, s], result[:, s]) for s in _slices(b.shape[1], count)]
+        _in_threads(lambda part: np.matmul(*part), parts)
+        return result
+
+    def inner_products(self, a: AnyArray) -> AnyArray:
+        count = min(
+            self._threads_for(a.size * len(a) // 2),
+            max(self.budget // (len(a) ** 2 * a.itemsize), 1),
+        )
+        parts = _in_threads(lambda s: a[:, s] @ a[:, s].T, _slices(a.shape[1], count))
+        return functools.reduce(_add, parts)
+
+
+def _add(total: Any, terms: Any) -> Any:
+    if isinstance(total, tuple):
+        return tuple(map(_add, total, terms))
+    if total is not None:
+        total += terms
+    return total

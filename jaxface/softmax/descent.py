@@ -1,0 +1,150 @@
+"""Preconditioned L-BFGS, which moves up to a better preconditioner when its progress calls for one.
+
+A phase is a run of steps with one preconditioner. `stopping` says when the descent is over.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxface._math import portable
+from jaxface._math.arrays import AnyArray, namespace
+from jaxface.softmax import ladder, lbfgs, line_search, objective, precondition, stopping
+from jaxface.softmax.ladder import Kind, Rung
+from jaxface.softmax.model import Info
+from jaxface.softmax.objective import Problem
+from jaxface.softmax.stopping import Progress
+from jaxface.softmax.survey import Survey
+
+_MANY_WEIGHTS = 2**17  # From here, reading a long memory costs more than the steps that it saves.
+_LONGEST_PHASE = 400
+_SHORTEST_PHASE, _SHORTEST_NEWTON_PHASE = 4, 2
+_MEMORY = 12
+_STALE = 0.9
+_MOST_TIMES_AS_LONG = 4
+_TRUST = 0.6
+_COST = 1
+_LONG = 2
+
+
+class Settings(NamedTuple):
+    max_steps: int
+    rungs: tuple[Rung, ...]
+    may_sample: bool
+    known_slow: bool = False  # whether an earlier descent has shown the need for full caution
+    report: Callable[[int, float], None] | None = None  # told of each step, if it runs in NumPy
+
+
+class _Descent(NamedTuple):
+    problem: Problem
+    survey: Survey
+    tol: AnyArray
+    settings: Settings
+    is_cold: bool
+
+
+class _Step(NamedTuple):
+    progress: Progress
+    memory: lbfgs.Memory
+    move: AnyArray  # the last one, in the preconditioner's coordinates
+    gradient: AnyArray  # in the same coordinates, before that move
+
+
+def solve(
+    problem: Problem, survey: Survey, start: AnyArray | None, tol: AnyArray, settings: Settings
+) -> tuple[AnyArray, Info, int]:
+    """Returns the parameters, how the descent ended, and the index of the last rung that it used.
+
+    With no `start`, it begins with one Newton step from the classes' shares.
+    """
+    if start is None:
+        parameters, here = objective.at_prior(problem)
+    else:
+        parameters, here = start, objective.evaluate(problem, start)
+    descent = _Descent(problem, survey, tol, settings, start is None)
+    progress, reached = stopping.begin(parameters, here, settings.max_steps), -1
+    rungs = settings.rungs if settings.max_steps else ()
+    for rung, better in itertools.zip_longest(rungs, rungs[1:]):
+        reached += stopping.is_running(progress)
+        stays = functools.partial(_stays, descent, rung, better, progress.steps, progress.estimate)
+        progress = portable.while_loop(
+            stays, functools.partial(_phase, descent, rung, stays), progress
+        )
+    return progress.parameters, stopping.info(progress), reached
+
+
+def _stays(
+    descent: _Descent,
+    rung: Rung,
+    better: Rung | None,
+    first_step: AnyArray,
+    first_estimate: AnyArray,
+    progress: Progress,
+) -> AnyArray:
+    """Returns whether finishing at the rate seen on this rung is cheaper than moving up."""
+    xp, running = namespace(progress.steps), stopping.is_running(progress)
+    if better is None:
+        return running
+    gained = xp.log(xp.minimum(first_estimate, 1) / progress.estimate)
+    to_gain = xp.log(progress.estimate / descent.tol)
+    # If the estimate is met and the descent still runs, then this rung has misled it.
+    is_telling = (gained > 0) & (to_gain > 0)
+    as_long_again = xp.minimum(xp.where(is_telling, to_gain / gained, xp.inf), _MOST_TIMES_AS_LONG)
+    steps_left = (progress.steps - first_step) * as_long_again
+    return running & (steps_left * rung.step <= ladder.finishing_cost(better))
+
+
+def _phase(
+    descent: _Descent, rung: Rung, stays: Callable[[Progress], AnyArray], first: Progress
+) -> Progress:
+    xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
+    root = precondition.at(precondition.Point(*point), rung)
+    cost = round(_COST * rung.build / rung.step)
+    shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
+    if descent.is_cold and cost <= 3:
+        shortest = xp.where(first.steps == 0, 1, shortest)  # The first step changes the most.
+    longest = xp.clip(first.steps * _LONG, 3 * shortest, max(_LONGEST_PHASE, 3 * cost))
+
+    def unfinished(step: _Step) -> AnyArray:
+        progress, steps = step.progress, step.progress.steps - first.steps
+        # The curvature has changed if the objective has, or if the estimate has proved false.
+        is_stale = progress.here.value < _STALE * first.here.value
+        is_stale |= progress.estimate <= descent.tol
+        return stays(progress) & (steps < xp.where(is_stale, shortest, longest))
+
+    zero = xp.zeros_like(first.parameters)
+    memory = lbfgs.empty(_MEMORY if zero.size < _MANY_WEIGHTS else 5, zero, _trust(rung, first))
+    advance = functools.partial(_step, descent, root)
+    return portable.while_loop(unfinished, advance, _Step(first, memory, zero, zero)).progress
+
+
+def _trust(rung: Rung, progress: Progress) -> AnyArray:
+    """Returns the share of a Newton step to begin a phase with. Blocks understate the curvature."""
+    is_exact = rung.kind is Kind.WHOLE or len(progress.parameters) == 2
+    return namespace(progress.steps).where(is_exact | (progress.steps < 2), 1.0, _TRUST)
+
+
+def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
+    problem, survey, tol, settings, is_cold = descent
+    xp, (parameters, here, steps, *_) = namespace(tol), last.progress
+    gradient = root.times(here.gradient)
+    memory = lbfgs.remember(last.memory, last.move, gradient - last.gradient)
+    newton = lbfgs.newton_step(memory, gradient)
+    slope, steepest = (newton * gradient).sum(), (gradient * gradient).sum()
+    newton = portable.cond(slope > 0, lambda: newton, lambda: gradient / 2)
+    estimate = stopping.estimate(xp.fmax(slope, steepest) / 2, last.progress, settings.known_slow)
+    norm = xp.maximum(estimate, stopping.duality_gap(problem, survey, here))
+    direction, guess = -root.transposed(newton), xp.ones_like(slope)
+    if is_cold:
+        search = (problem, parameters, direction, settings.may_sample)
+        guess = portable.cond(steps == 0, lambda: line_search.from_prior(*search), lambda: guess)
+    length, there = line_search.wolfe(problem, parameters, here, guess * direction, norm > tol)
+    length = length * guess
+    moved = last.progress._replace(
+        parameters=parameters + length * direction, here=there, estimate=estimate, norm=norm
+    )
+    progress = stopping.judged(problem, moved, length, tol)
+    if settings.report:
+        settings.report(1, there.value)
+    return _Step(progress, memory, -length * newton, gradient)

@@ -1,0 +1,74 @@
+"""The preconditioners that a problem can afford, from the cheapest to the best.
+
+Costs are in floating-point operations of a large product on a CPU. They depend on the shape alone.
+"""
+
+import enum
+from typing import NamedTuple
+
+_CALL = 2.5e7  # the overhead of a step or a factorisation, however small
+_READING = 16  # Fetching a number costs as much as using it for this many classes.
+_AFFORDABLE = 4  # the steps that a first preconditioner may cost
+
+
+class Kind(enum.Enum):
+    LOW_RANK = "a few rows' scatter matrix for all classes"
+    SHARED = "one scatter matrix for all classes"
+    EACH_CLASS = "the Hessian's block for each class"
+    WHOLE = "the whole Hessian"
+
+
+class Rung(NamedTuple):
+    kind: Kind
+    draws: int | None  # the rows drawn for each matrix; None for all
+    build: float  # the cost of making it
+    step: float  # the cost of a step with it
+
+
+def for_shape(
+    rows: int, features: int, classes: int, *, floats: int, may_sample: bool
+) -> tuple[Rung, ...]:
+    """Returns the rungs that fit in `floats` numbers, from the best one that is cheap at once."""
+    weights = classes * (features + 1)
+    step = _CALL + rows * (4 * features * (classes + _READING) + 400 * classes + 2000)
+    step += 3500 * weights
+
+    def rung(kind: Kind, order: int, count: int, use: float) -> Rung:
+        draws = min(max(4 * order, 2048), rows) if may_sample else rows
+        matrix = _CALL + 1500 * rows + order * (draws * (1.3 * order + 400) + 3 * order**2 + 5e5)
+        build = count * matrix + (step / 2 if kind is not Kind.WHOLE else 0)
+        return Rung(kind, draws if draws < rows else None, build, step + use)
+
+    ladder = []
+    few = min(max(features // 8, 64), 256, rows)
+    if may_sample and features > 2 * few:
+        build = step / 2 + _CALL + few**2 * (4 * features + 60 * few)
+        use = 8 * few * features * (classes + _READING)
+        ladder.append(Rung(Kind.LOW_RANK, few, build, step + use))
+    if classes > 2 and (6 * features**2 <= floats or not ladder):
+        ladder.append(rung(Kind.SHARED, features, 1, 4 * features**2 * (classes + _READING)))
+    blocks = 1 if classes == 2 else classes
+    if (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats or not ladder:
+        ladder.append(rung(Kind.EACH_CLASS, features, blocks, 64 * blocks * features**2))
+    whole = rung(Kind.WHOLE, weights, 1, 64 * weights**2)
+    if classes > 2 and weights * (6 * weights + 2 * (whole.draws or rows)) <= floats:
+        ladder.append(whole)
+    cheap = [i for i, r in enumerate(ladder) if r.build + 4 * (r.step - step) <= _AFFORDABLE * step]
+    ladder = ladder[max(cheap, default=0) :]
+    # A rung is pointless if a better one costs little more.
+    return tuple(
+        r
+        for i, r in enumerate(ladder)
+        if not any(finishing_cost(b) < 1.2 * finishing_cost(r) for b in ladder[i + 1 :])
+    )
+
+
+def finishing_cost(rung: Rung) -> float:
+    """Returns what a descent typically costs once it has moved up to this rung."""
+    return 2 * rung.build + (12 if rung.kind is Kind.WHOLE else 25) * rung.step
+
+
+def for_derivative(rungs: tuple[Rung, ...]) -> Rung:
+    """Returns the rung with which the derivative's linear system is typically solved soonest."""
+    steps = dict(zip(Kind, (200, 100, 40, 10), strict=True))
+    return min(rungs, key=lambda rung: rung.build + steps[rung.kind] * rung.step)

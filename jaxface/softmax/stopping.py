@@ -1,0 +1,112 @@
+"""When a descent is over.
+
+It has converged when two measures are within `tol`. One is the optimiser's estimate of the decrease
+that is left, which is sharp but trusts the preconditioner. The other is a duality gap, which is
+loose but needs only the gradient.
+"""
+
+from typing import NamedTuple
+
+from jaxface._math import portable
+from jaxface._math.arrays import AnyArray, namespace
+from jaxface.softmax import objective
+from jaxface.softmax.model import Info
+from jaxface.softmax.objective import Evaluation, Problem
+from jaxface.softmax.survey import Survey
+from jaxface.status import Status
+
+_BRISK_DESCENT, SLOW_DESCENT = 40, 400  # in steps
+MOST_CAUTION = 10
+_LEAST_CURVATURE = 1e-3  # for features of unit spread, as a share of the objective
+_PATIENCE = 40  # Steps with no progress, after which only rounding is left.
+_SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
+_RUNNING = Status.STEP_LIMIT.value
+
+
+class Progress(NamedTuple):
+    parameters: AnyArray
+    here: Evaluation
+    steps: AnyArray
+    status: AnyArray
+    estimate: AnyArray
+    norm: AnyArray  # the larger of the estimate and the gap
+    record: AnyArray  # [3] the objective, the estimate and the norm when each last improved
+    idle_steps: AnyArray
+    history: AnyArray  # [most steps + 1] of the objective
+
+
+def begin(parameters: AnyArray, here: Evaluation, max_steps: int) -> Progress:
+    xp = namespace(parameters)
+    record, zero = xp.full(3, xp.inf, parameters.dtype), xp.int32(0)
+    history = xp.full(max_steps + 1, here.value)
+    running = xp.int8(_RUNNING)
+    return Progress(parameters, here, zero, running, record[0], record[0], record, zero, history)
+
+
+def is_running(progress: Progress) -> AnyArray:
+    return (progress.status == _RUNNING) & (progress.steps < len(progress.history) - 1)
+
+
+def estimate(decrease: AnyArray, progress: Progress, known_slow: bool) -> AnyArray:
+    """Returns sqrt(expected decrease / objective), with more caution in a slow descent.
+
+    A slow descent shows flat directions, along which the decrease is underestimated.
+    """
+    xp, slowness = (
+        namespace(decrease),
+        (progress.steps.astype(decrease.dtype) / _BRISK_DESCENT) ** 2,
+    )
+    caution = MOST_CAUTION if known_slow else xp.minimum(xp.maximum(slowness, 1), MOST_CAUTION)
+    return caution * xp.sqrt(decrease / progress.here.value)
+
+
+def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
+    """Returns |gradient|^2 / (2 penalty) over the objective, which bounds the share still to gain.
+
+    That bound is useless where the penalty is tiny beside the features' scales, and the bias has
+    none. So a slight penalty on moving from here is added, in units of each feature's spread.
+    Outliers do not change those units.
+    """
+    slight = _LEAST_CURVATURE * here.value
+    xp, squares = namespace(slight), (objective.constrain(problem, here.gradient) ** 2).sum(axis=0)
+    penalties = problem.penalty + slight * survey.variances
+    gap = xp.where(penalties > 0, squares[:-1] / penalties, 0).sum() + squares[-1] / slight
+    return gap / (2 * here.value)
+
+
+def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray) -> Progress:
+    """Counts a step, and decides whether to stop."""
+    here, norm, steps = progress.here, progress.norm, progress.steps + 1
+    xp = namespace(norm)
+    latest = xp.asarray([here.value, progress.estimate, norm])
+    gains = xp.asarray([1 - 8 * xp.finfo(norm.dtype).eps, 0.9, 0.9], norm.dtype)
+    improved = latest < progress.record * gains
+    idle_steps = xp.where(improved.any(), 0, progress.idle_steps + xp.where(length > 0, 1, 10))
+    status = xp.where(idle_steps >= _PATIENCE, Status.PRECISION_LIMIT.value, _RUNNING)
+    status = xp.where(norm <= tol, Status.CONVERGED.value, status)
+    status = xp.where(xp.isfinite(norm) & (problem.penalty >= 0), status, Status.INVALID.value)
+    separated = portable.cond(
+        problem.penalty == 0,
+        lambda: _is_separated(problem, here),
+        lambda: xp.bool_(False),
+    )
+    return progress._replace(
+        steps=steps,
+        status=xp.where(separated, Status.SEPARABLE.value, status).astype(xp.int8),
+        record=xp.where(improved, latest, progress.record),
+        idle_steps=idle_steps.astype(xp.int32),
+        history=portable.put(progress.history, steps, here.value),
+    )
+
+
+def _is_separated(problem: Problem, here: Evaluation) -> AnyArray:
+    is_sure = here.losses < _SEPARATED_LOSS
+    if problem.targets.ndim == 2:  # A soft label has a finite optimum, however small its loss.
+        is_sure &= problem.targets.max(axis=0) == 1
+    return (is_sure | (problem.shares == 0)).all()
+
+
+def info(last: Progress) -> Info:
+    xp, value = namespace(last.steps), last.here.value
+    history = xp.where(xp.arange(len(last.history)) <= last.steps, last.history, value)
+    return Info(last.status, last.steps, value, last.norm, history)
