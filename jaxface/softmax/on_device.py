@@ -30,7 +30,7 @@ def centred(job: Job) -> tuple[Any, np.ndarray]:
         origin = eager.centre_of(x, np.ones(len(x)))
         with np.errstate(all="ignore"):
             x = (x - origin).astype(job.dtype)
-    return x, origin.astype(job.dtype)
+    return x, origin
 
 
 def fit(job: Job, c: Any, start: Parameters | None, *, top_rung: bool = False) -> Fitted:
@@ -43,7 +43,7 @@ def fit(job: Job, c: Any, start: Parameters | None, *, top_rung: bool = False) -
     if top_rung:
         plan = plan._replace(descent=plan.descent._replace(rungs=plan.descent.rungs[-1:]))
     pieces = 1 if sharded else -(-len(x) // chunk)
-    problem = (x, origin, job.targets, job.weights, c, job.tol, start)
+    problem = (x, origin.astype(job.dtype), job.targets, job.weights, c, job.tol, start)
     return full_batch.fit(*problem, job.form, plan, pieces)
 
 
@@ -51,7 +51,7 @@ def fit_eagerly(job: Job, c: Any, start: Parameters | None) -> Fitted:
     """Fits in calls that are short enough to interrupt, and finishes on the host if it must."""
     x, origin = centred(job)
     shifted = job._replace(x=jax.device_put(x) if isinstance(x, np.ndarray) else x)
-    start = start and (start[0], start[1] + origin.astype(float) @ np.asarray(start[0]))
+    start = start and (start[0], start[1] + origin @ np.asarray(start[0]))
     info = None
     while info is None or (info.status == Status.STEP_LIMIT and info.steps < job.max_steps):
         steps = min(job.max_steps - (int(info.steps) if info else 0), _STEPS_A_CALL)
@@ -64,10 +64,10 @@ def fit_eagerly(job: Job, c: Any, start: Parameters | None) -> Fitted:
     if inputs.is_sharded(x) or not (origin.any() or eager.needs_float64(job, info)):
         return *start, info
     weights, bias = jax.device_get(start)
-    first = (weights, bias - origin.astype(float) @ weights, info)
+    first = (weights, bias - origin @ weights, info)
     on_host = job._replace(x=np.asarray(job.x), tol=np.asarray(job.tol))
     with np.errstate(all="ignore"):
-        return placed(eager.finished(on_host, float(c), first, origin.astype(float)))
+        return placed(eager.finished(on_host, float(c), first, origin))
 
 
 def with_derivative(job: Job, c: Any, answer: Fitted) -> Fitted:
