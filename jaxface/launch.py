@@ -1,7 +1,12 @@
 """Runs an absl experiment: shared flags, several hosts, and saved flags, results and figures."""
 
 import dataclasses
+import importlib.metadata
+import itertools
 import json
+import logging
+import os
+import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -40,22 +45,79 @@ def _define_flags() -> None:
     )
     flags.DEFINE_integer("num_processes", None, "With --coordinator.")
     flags.DEFINE_integer("process_id", None, "With --coordinator.")
+    flags.DEFINE_string(
+        "coordinator_bind_address", None, "Where process 0 listens. JAX's default is everywhere."
+    )
 
 
 def _start_distributed(values: Any) -> None:
-    if values.coordinator is None:
-        jax.distributed.initialize()
-        return
     jax.distributed.initialize(
         values.coordinator,
         values.num_processes,
         values.process_id,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=values.coordinator,
+        cluster_detection_method=None if values.coordinator is None else "deactivate",
+        coordinator_bind_address=values.coordinator_bind_address,
     )
 
 
-def main(experiment: Callable[[Run], dict[str, Any]]) -> None:
+def _name(argument: str) -> str:
+    return argument.lstrip("-").partition("=")[0]
+
+
+def _parse(argv: list[str]) -> list[str]:
+    """Parses flags so that those typed replace a flag file's, even where absl would append."""
+    typed = {_name(argument) for argument in argv[1:] if argument.startswith("-")}
+    words, arguments = iter(argv[1:]), []
+    for word in words:
+        if word.startswith("-") and _name(word) == "flagfile":
+            file = [word] if "=" in word else [word, *itertools.islice(words, 1)]
+            try:
+                lines = flags.FLAGS.read_flags_from_files(file)
+            except flags.Error as error:
+                sys.exit(f"error: {error}")
+            arguments += [line for line in lines if _name(line) not in typed]
+        else:
+            arguments.append(word)
+    # No shell expands the ~ in --flag=~/name.
+    parts = (argument.partition("=") for argument in arguments)
+    expanded = [name + sign + os.path.expanduser(value) for name, sign, value in parts]
+    return app.parse_flags_with_usage([argv[0], *expanded])
+
+
+def _folder(values: Any, settings: str, adds_to_earlier_runs: bool) -> Path:
+    """Returns the folder that was typed. Any other is numbered rather than lose an earlier run."""
+    first = Path(values.output_dir or Path("results", Path(sys.argv[0]).stem))
+    if adds_to_earlier_runs or "output_dir" in map(_name, sys.argv[1:]):
+        return first
+    numbered = (Path(f"{first}_{number}") for number in itertools.count(2))
+    return next(
+        folder
+        for folder in itertools.chain([first], numbered)
+        if not (folder / "results.json").exists() or _saved_settings(folder) == settings
+    )
+
+
+def _saved_settings(folder: Path) -> str | None:
+    file = folder / "flags.txt"
+    return file.read_text(encoding="utf-8") if file.exists() else None
+
+
+def environment() -> dict[str, Any]:
+    """Returns the versions and the devices of this run."""
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    versions = {
+        name: installed.get(name) for name in ("jaxface", "jax", "jaxlib", "numpy", "optax")
+    }
+    return {
+        "versions": {"python": platform.python_version()} | versions,
+        "devices": [device.device_kind for device in jax.devices()],
+        "processes": jax.process_count(),
+    }
+
+
+def main(
+    experiment: Callable[[Run], dict[str, Any]], *, adds_to_earlier_runs: bool = False
+) -> None:
     """Parses the flags, runs the experiment, and saves `flags.txt` and `results.json`."""
     _define_flags()
     values = flags.FLAGS
@@ -63,23 +125,23 @@ def main(experiment: Callable[[Run], dict[str, Any]]) -> None:
     def run(arguments: list[str]) -> None:
         if len(arguments) > 1:
             raise app.UsageError(f"unexpected arguments: {arguments[1:]}")
+        # absl would show JAX's note on each back end that it tries, such as the TPU's on a CPU.
+        logging.getLogger("jax").setLevel(logging.WARNING)
         if values.distributed:
             _start_distributed(values)
         compilation_cache.enable()
-        folder = Path(values.output_dir or Path("results", Path(sys.argv[0]).stem))
+        own = [values["seed"], *values.get_flags_for_module(sys.argv[0])]
+        settings = "".join(f"{flag.serialize()}\n" for flag in own if flag.value is not None)
         mesh = jax.sharding.Mesh(jax.devices(), ("devices",)) if jax.device_count() > 1 else None
-        this = Run(values.seed, folder, mesh)
-        own = [*values.get_flags_for_module(__name__), *values.get_flags_for_module(sys.argv[0])]
-        this.write(
-            "flags.txt", "".join(f"{flag.serialize()}\n" for flag in own if flag.value is not None)
-        )
+        this = Run(values.seed, _folder(values, settings, adds_to_earlier_runs), mesh)
+        this.write("flags.txt", settings)
         try:
-            results = experiment(this)
+            results = experiment(this) | {"environment": environment()}
         except (ValueError, OSError) as error:
             sys.exit(f"error: {error}")
         this.write(
             "results.json", json.dumps(results, indent=1, default=lambda a: a.tolist()) + "\n"
         )
-        print(f"Results are in {folder}", file=sys.stderr)
+        print(f"Results are in {this.folder}", file=sys.stderr)
 
-    app.run(run)
+    app.run(run, flags_parser=_parse)

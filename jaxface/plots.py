@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-__all__ = ["Figure", "confusion", "curves", "images", "save", "search"]
+__all__ = ["Figure", "confusion", "curves", "images", "naming", "save", "search"]
 
 
 def save(figure: Figure, path: str | Path) -> None:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
 
 
@@ -39,14 +40,25 @@ def images(
 
 
 def curves(
-    lines: Mapping[str, Sequence[Any]], title: str, x_label: str, y_label: str, *, log: str = ""
+    lines: Mapping[str, Sequence[Any]],
+    title: str,
+    x_label: str,
+    y_label: str,
+    *,
+    log: str = "",
+    levels: Mapping[str, float] | None = None,
 ) -> Figure:
-    """Draws a line for each name: (x, y) or (x, y, spread). `log` holds the logarithmic axes."""
+    """Draws a line for each name: (x, y) or (x, y, spread).
+
+    `log` holds the logarithmic axes, and `levels` are drawn as dashed lines across the plot.
+    """
     figure = Figure((6.5, 4.2), layout="constrained")
     axes = figure.add_subplot(title=title, xlabel=x_label, ylabel=y_label)
     for name, (x, y, *spread) in lines.items():
         marker = "o" if len(x) <= 20 else ""
         axes.errorbar(x, y, *spread, marker=marker, markersize=4, capsize=2, label=name)
+    for name, level in (levels or {}).items():
+        axes.axhline(level, color="dimgrey", linestyle="--", label=name)
     axes.set(**{f"{axis}scale": "log" for axis in log})
     if "x" in log and len(ticks := sorted({v for x, *_ in lines.values() for v in x})) <= 12:
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
@@ -54,6 +66,34 @@ def curves(
     axes.grid(alpha=0.3)
     for text in axes.legend().get_texts():
         text.set_parse_math(False)
+    return figure
+
+
+def naming(
+    lines: Mapping[str, Sequence[Any]], setting: tuple[float, float] | None = None
+) -> Figure:
+    """Draws, for each name, the shares of (strangers named, known people named rightly)."""
+    figure = Figure((6.5, 4.2), layout="constrained")
+    axes = figure.add_subplot(
+        xlabel="Strangers given a name, %", ylabel="Known people named rightly, %"
+    )
+    for name, (false_accepts, named) in lines.items():
+        axes.step(
+            100 * np.append(false_accepts, 1),
+            100 * np.append(named, named[-1]),
+            where="post",
+            label=name,
+        )
+    if setting is not None:
+        axes.plot(
+            *(100 * share for share in setting), "ko", clip_on=False, label="The threshold in use"
+        )
+    axes.set_xscale("symlog", linthresh=0.1, linscale=0.4)
+    axes.set_xticks(ticks := [0, 0.1, 1, 10, 100], [f"{tick:g}" for tick in ticks])
+    bottom = min(axes.get_ylim()[0], 90)
+    axes.set(xlim=(0, 100), ylim=(bottom, 100 + (100 - bottom) / 40))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
     return figure
 
 

@@ -109,10 +109,11 @@ def test_two_processes_give_the_one_device_answer_and_only_the_first_writes(tmp_
 
     def process(number):
         flags = [f"--coordinator={address}", "--num_processes=2", f"--process_id={number}"]
+        flags.append(f"--coordinator_bind_address={address}")
         output = f"--output_dir={tmp_path / str(number)}"
         run_python("-m", "tests.sharded", "--distributed", output, *flags, JAX_PLATFORMS="cpu")
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(process, range(2)))
-    assert json.loads((tmp_path / "0" / "results.json").read_text()) == {"devices": 2}
+    assert json.loads((tmp_path / "0" / "results.json").read_text())["devices"] == 2
     assert not (tmp_path / "1").exists()

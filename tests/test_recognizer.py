@@ -31,7 +31,7 @@ def test_names_the_enrolled_and_not_the_strangers(model, faces):
 
 
 def test_descriptor_ignores_mirroring_brightness_and_contrast(model, orl):
-    photos = images.as_images(orl.x[:8], model.photo_shape)
+    photos = np.stack([images.cropped(photo, model.photo_shape) for photo in orl.x[:8]])
     plain = np.asarray(features.describe(model.filters, photos))
     np.testing.assert_allclose(np.linalg.norm(plain, axis=1), 1, rtol=1e-5)
     # Less contrast would push a few faint responses under the level that counts as flat.

@@ -74,6 +74,7 @@ def experiment(run: launch.Run) -> dict[str, Any]:
         raise ValueError(f"--cases matches none of {', '.join(worker.CASES)}")
     earlier = run.folder / "results.json"
     results = json.loads(earlier.read_text()) if earlier.exists() else {}
+    results.pop("environment", None)
     for name in names:
         case, outcomes = worker.CASES[name], {}
         for who in case.contestants:
@@ -96,4 +97,4 @@ def experiment(run: launch.Run) -> dict[str, Any]:
 
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
-    launch.main(experiment)
+    launch.main(experiment, adds_to_earlier_runs=True)

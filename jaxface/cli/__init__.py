@@ -1,22 +1,37 @@
 """The `jaxface` command. Subcommands import the library when they run, so `--help` is instant."""
 
+import argparse
 import gc
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
 from absl import flags
-from absl.flags import argparse_flags
 
-from jaxface.cli import demo, enroll, evaluate, forget, output, predict, train, tune
+from jaxface.cli import output
 
-_COMMANDS = (demo, train, predict, evaluate, tune, enroll, forget)
+_COMMANDS = [
+    "train",
+    "predict",
+    "evaluate",
+    "enroll",
+    "forget",
+    "rename",
+    "info",
+    "compare",
+    "sort",
+    "embed",
+    "tune",
+    "demo",
+]
 _INTERRUPTED = 130
 
 
-class _Parser(argparse_flags.ArgumentParser):
+class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
 
@@ -24,19 +39,50 @@ class _Parser(argparse_flags.ArgumentParser):
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
 
-def _parser() -> _Parser:
+def _command(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def _overview(words: list[str]) -> NoReturn:
+    """Answers a command line that names no command."""
+    if "--version" in words:
+        from importlib import metadata
+
+        output.say(f"jaxface {metadata.version('jaxface')}")
+        sys.exit()
     parser = _Parser(
-        prog="jaxface", description="Face recognition from a folder of cropped photos."
+        prog="jaxface",
+        description="Recognise the people in photos. COMMAND --help lists a command's flags, "
+        "and --flagfile=FILE reads flags from a file.",
     )
+    parser.add_argument("--version", action="store_true", help="shows the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, inherited_absl_flags=None
-        )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
-    return parser
+    for name in _COMMANDS:
+        commands.add_parser(name, help=_command(name).__doc__)
+    parser.parse_args(words)
+    parser.error("a command is needed")
+
+
+def _with_underscores(word: str) -> str:
+    name, sign, value = word.partition("=")
+    return f"--{name[2:].replace('-', '_')}{sign}{value}" if name.startswith("--") else word
+
+
+def _parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
+    """Takes flags anywhere on the line, with dashes or underscores. After `--` come only inputs."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    words = [_with_underscores(word) for word in flags.FLAGS.read_flags_from_files(argv[:end])]
+    words = ["--help" if word in ("--helpshort", "--helpfull") else word for word in words]
+    # A word straight after a flag may be that flag's value, so one that is not comes first.
+    places = [i for i, word in enumerate(words) if word in _COMMANDS]
+    places.sort(key=lambda i: i > 0 and words[i - 1].startswith("--") and "=" not in words[i - 1])
+    if not places or "--version" in words:
+        _overview(words)
+    command = _command(name := words.pop(places[0]))
+    command.add_arguments(parser := _Parser(prog=f"jaxface {name}", description=command.__doc__))
+    if end < len(argv):  # argparse's intermixed parsing forgets what `--` means.
+        return command, parser.parse_args([*words, *argv[end:]])
+    return command, parser.parse_intermixed_args(words)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -46,13 +92,16 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
     try:
-        arguments = _parser().parse_args(argv)
+        if sys.stdout is None:
+            raise ValueError("stdout is closed, so there is nowhere to put the results")
+        command, arguments = _parse(sys.argv[1:] if argv is None else argv)
         from jaxface import compilation_cache
 
         compilation_cache.enable()
         with warnings.catch_warnings():
+            warnings.filterwarnings("always", module="jaxface", category=UserWarning)
             warnings.showwarning = _show_warning
-            arguments.run(arguments)
+            command.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # Whoever was reading, such as `head`, has enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -69,6 +118,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def program() -> NoReturn:
     """Runs `main` as a whole process, without searching JAX's many objects for garbage."""
     gc.set_threshold(50_000)
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     status = main()
     if status == _INTERRUPTED:
         os._exit(status)  # An orderly exit would wait for whatever XLA is still computing.

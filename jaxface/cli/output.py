@@ -1,6 +1,7 @@
 """Results on stdout and notes on stderr, with users' text kept as text."""
 
 import csv
+import json
 import re
 import sys
 import unicodedata
@@ -17,6 +18,15 @@ def _printable(text: str, stream: TextIO) -> str:
 
 def say(text: str = "") -> None:
     print(_printable(text, sys.stdout))
+
+
+def count(number: int, one: str, several: str | None = None) -> str:
+    """Returns "1 photo" or "2 photos"."""
+    return f"{number:,} {one if number == 1 else several or one + 's'}"
+
+
+def json_text(value: Any) -> None:
+    print(json.dumps(value, indent=1))
 
 
 def note(text: str) -> None:

@@ -1,13 +1,14 @@
-"""Train a recogniser on photos cropped to the face, or on rows of features."""
+"""Train a recogniser on photos of people, or on rows of features."""
 
 import argparse
 
-from jaxface.cli import common
+from jaxface.cli import common, models
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=common.DATA_HELP)
-    parser.add_argument("--model", required=True, metavar="FILE", help="where to save the model")
+    common.add_model_flag(parser, "where to save the model")
+    models.add_overwrite_flag(parser)
     common.add_reading_flags(parser)
     common.add_method_flags(parser)
     parser.add_argument("--c", type=float, help="the price of training errors")
@@ -20,7 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from jaxface import recognizer
 
-    common.require_replaceable(arguments.model)
-    options = common.options(arguments)
-    data = common.read(arguments.data, arguments, shape=options.photo_shape)
-    common.save(recognizer.train(data, options, progress=True), arguments.model)
+    models.require_replaceable(arguments)
+    options, data = common.options(arguments), common.listed(arguments.data, arguments)
+    models.replace(recognizer.train(data, options, **common.reading(arguments)), arguments)

@@ -1,10 +1,11 @@
 """Cross-validate a grid of settings, and save the best recogniser."""
 
 import argparse
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxface.cli import common, output
+from jaxface.cli import common, models, output
 
 _AXES = ("components", "gamma", "c")
 
@@ -18,8 +19,11 @@ def _list_of(kind: type) -> Callable[[str], list]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=common.DATA_HELP)
-    parser.add_argument("--model", metavar="FILE", help="where to save the best model")
-    parser.add_argument("--output_dir", metavar="DIR", help="where to draw search.png")
+    common.add_model_flag(parser, "where to save the best model", required=False)
+    models.add_overwrite_flag(parser)
+    parser.add_argument(
+        "--output_dir", type=common.path, metavar="DIR", help="where to draw search.png"
+    )
     common.add_reading_flags(parser)
     common.add_method_flags(parser)
     for name, kind in zip(_AXES, (int, float, float), strict=True):
@@ -32,13 +36,15 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from jaxface import recognizer
+    from jaxface.recognizer import tuning
 
     if arguments.model:
-        common.require_replaceable(arguments.model)
-    options = common.options(arguments, **dict.fromkeys(_AXES))
-    data = common.read(arguments.data, arguments, shape=options.photo_shape)
+        models.require_replaceable(arguments)
     grid = {name: getattr(arguments, name) for name in _AXES}
-    search, best = recognizer.tune(data, options, progress=True, **grid)
+    options = tuning.at_first_point(common.options(arguments, **dict.fromkeys(_AXES)), **grid)
+    data = common.listed(arguments.data, arguments)
+    found = recognizer.collect(data, options, **common.reading(arguments))
+    search, best = recognizer.tune(found, progress=True, **grid)
     varied = [name for name in _AXES if search.grid[name] != [None]]
     rows = [
         [f"{search.grid[name][where[_AXES.index(name)]]:g}" for name in varied] + [f"{score:.1%}"]
@@ -51,4 +57,6 @@ def run(arguments: argparse.Namespace) -> None:
 
         plots.save(plots.search(search), Path(arguments.output_dir, "search.png"))
     if arguments.model:
-        common.save(recognizer.train(data, best, progress=True), arguments.model)
+        models.replace(
+            recognizer.train(dataclasses.replace(found, options=best), progress=True), arguments
+        )

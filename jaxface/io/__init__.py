@@ -2,11 +2,10 @@
 
 from jaxface.io.arrays import read_idx, read_libsvm, read_mat, read_npz
 from jaxface.io.dataset import Dataset
-from jaxface.io.folders import read_folder, read_photos
 from jaxface.io.images import read_image
 from jaxface.io.model_file import load, save
 from jaxface.io.named import load_mnist, load_orl
-from jaxface.io.reading import read
+from jaxface.io.reading import read, read_folder, read_photos
 from jaxface.io.writing import locked
 
 __all__ = [

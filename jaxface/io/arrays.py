@@ -28,7 +28,8 @@ _DECOMPRESSORS: dict[bytes, Any] = {
 _IDX_TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _ROW_KEYS = ("x", "fea", "images", "features", "embeddings", "data", "faces", "arr_0")
 _LABEL_KEYS = ("y", "gnd", "labels", "target", "names", "arr_1")
-_DESCRIPTIVE_KEYS = ("sources", "boxes")  # of the files that `jaxface embed` writes
+_DESCRIPTIVE_KEYS = ("sources", "boxes")
+_EMBEDDING_KEYS = ("x", "y", "names", *_DESCRIPTIVE_KEYS)  # as `jaxface embed` writes them
 _DAMAGE = (OSError, EOFError, ValueError, struct.error, zlib.error, lzma.LZMAError, zipfile.error)
 _CONFUSION = (
     TypeError,
@@ -68,10 +69,15 @@ def _require_within_limit(shape: tuple[int, ...]) -> None:
         raise ValueError(f"its shape {list(shape)} is past the limit of {MAX_VALUES:,} values")
 
 
+def without_unit_axes(x: np.ndarray) -> np.ndarray:
+    """Drops the axes of length one that networks and image libraries leave, as in [N, 1, D]."""
+    if x.ndim < 3:
+        return x
+    return x.reshape(len(x), *([size for size in x.shape[1:] if size != 1] or [1]))
+
+
 def _dataset(path: PathLike, x: Any, labels: Any) -> Dataset:
-    x = np.asarray(x)
-    if x.ndim > 2:  # Networks and image libraries leave axes of length one, as in [N, 1, D].
-        x = x.reshape(len(x), *([size for size in x.shape[1:] if size != 1] or [1]))
+    x = without_unit_axes(np.asarray(x))
     is_colour = x.ndim == 4 and x.shape[-1] in (3, 4)
     if not (x.ndim in (2, 3) or is_colour) or x.dtype.kind not in "biuf" or not x.size:
         raise ValueError(f"it holds {x.dtype} {list(x.shape)}, not rows of numbers or images")
@@ -175,6 +181,8 @@ def read_npz(path: PathLike) -> Dataset:
         for name in arrays.zip.namelist():
             with arrays.zip.open(name) as member:
                 shapes[name.removesuffix(".npy")] = _npy_shape(member)
+        if set(shapes) == set(_EMBEDDING_KEYS):
+            return _dataset(path, arrays["x"], arrays["names"][arrays["y"]])
         rows, labels = _keys(shapes)
         return _dataset(path, arrays[rows], labels and arrays[labels])
 

@@ -34,6 +34,13 @@ def canonical_name(label: Any) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
+def person_name(text: str) -> str:
+    """Checks a name that a user gives to somebody."""
+    if not text.strip():
+        raise ValueError("the name is empty")
+    return canonical_name(text)
+
+
 def encode_names(labels: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns each label's index [N] into the distinct names, and those in natural order."""
     distinct, inverse = np.unique(np.asarray(labels), return_inverse=True)
@@ -44,16 +51,22 @@ def encode_names(labels: Any) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([index[text] for text in texts], np.int32)[inverse], tuple(names)
 
 
+def as_objects(items: Sequence[Any]) -> np.ndarray:
+    """Returns an array [N] of paths, or of images that may differ in size."""
+    return np.fromiter(items, object, len(items))
+
+
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Grey images or rows of features, with their labels if they have any."""
+    """Images or rows of features, with their labels if they have any."""
 
-    x: np.ndarray  # images [N, height, width] or features [N, D]
+    x: np.ndarray  # images [N, height, width], features [N, D], or [N] paths of photos not yet read
     y: Any  # [N] indices into `names`, or None
     names: tuple[str, ...]
     sources: Sequence[str]  # where each row came from
     skipped: tuple[str, ...] = ()  # unreadable files that were left out on request, with the cause
     first_index: int | None = None  # 0 or 1, if the rows came from LIBSVM text
+    empty_folders: tuple[str, ...] = ()  # people's folders that held no photo
 
     @classmethod
     def of(
@@ -74,6 +87,11 @@ class Dataset:
         if self.y is None:
             raise ValueError(f"{self.sources[0].partition('#')[0]} has no labels")
         return np.array(self.names)[self.y]
+
+    def named(self, name: str) -> Self:
+        """Returns the same rows, all labelled as one person's."""
+        y = np.zeros(len(self.x), np.int32)
+        return dataclasses.replace(self, y=y, names=(person_name(name),))
 
     def take(self, index: Any) -> Self:
         """Returns the rows at an index or mask. The names stay the same."""

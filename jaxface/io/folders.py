@@ -1,174 +1,131 @@
-"""Folders of photos: which files count, whose they are, and what size to read them at."""
+"""Folders of photos: which files count, and whose they are."""
 
+import collections
+import dataclasses
 import mimetypes
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import tqdm
+from jaxface.io import decoding
+from jaxface.io.dataset import Dataset, PathLike, as_objects, as_path, natural_key
 
-from jaxface._host import threads
-from jaxface.io import images
-from jaxface.io.dataset import Dataset, PathLike, natural_key
-from jaxface.io.images import Shape
-
-LONGEST_SIDE = 256  # of photos read with no shape given
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 _DOCUMENTS = {"readme", "license", "licence", "copying", "notes"}
 _OTHER_SUFFIXES = re.compile(r"\.(aae|bak|db|info|ini|ipynb|log|mat|md|np[yz]|pkl|toml|xmp|ya?ml)")
+_PHOTO_SUFFIXES = re.compile(r"\.(jpe?g|jfif|png|hei[cf]|avif|webp|tiff?|gif|bmp|jp2|p[bgnp]m)")
+_WHOLE_NAME = r"^(.*)\."
+# Ann_Lee_01.jpg; subject01.happy; ann.jpg, ann2.jpg or ann (3).jpg; ann_smiling.jpg; 01_ann.jpg
+_USUAL_PATTERNS = (
+    r"^(.*)_\d+",
+    r"^([^.]+)",
+    r"^(.*?)[ _.(-]*\d*\)?\.\w+$",
+    r"^([^ _.-]+)",
+    r"^\d+[ _.-]*(.*)\.",
+)
 
 
-def files_under(folder: Path) -> list[Path]:
-    """Returns the files in natural order, without hidden ones and those that systems leave."""
+def entries(folder: Path) -> list[Path]:
+    """Returns what a folder holds in natural order, without hidden files and systems' clutter."""
+    names = [n for n in os.listdir(folder) if n[0] != "." and n.casefold() not in _CLUTTER]
+    names.sort(key=lambda name: natural_key(unicodedata.normalize("NFC", name)))
+    return [folder / name for name in names]
+
+
+def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Returns the files among the `entries` of a folder and of the folders in it."""
+    if (real := folder.resolve()) in above:  # A link back to a folder above.
+        return []
     found: list[Path] = []
-
-    def visit(folder: Path, above: frozenset[Path]) -> None:
-        if (real := folder.resolve()) in above:  # A link back to a folder above.
-            return
-        for name in sorted(
-            os.listdir(folder), key=lambda n: natural_key(unicodedata.normalize("NFC", n))
-        ):
-            if name.startswith(".") or name.casefold() in _CLUTTER:
-                continue
-            if (path := folder / name).is_dir():
-                visit(path, above | {real})
-            elif path.is_file() or not path.exists():  # A broken link will be reported.
-                found.append(path)
-
-    visit(folder, frozenset())
+    for path in entries(folder):
+        if path.is_dir():
+            found += files_under(path, above | {real})
+        elif path.is_file() or not path.exists():  # A broken link will be reported.
+            found.append(path)
     return found
 
 
-def _is_other_file(path: Path) -> bool:
-    """Returns whether a file that is no readable image was, by its name, never meant to be one."""
-    kind, suffix = mimetypes.guess_type(path.name)[0], path.suffix.lower()
-    if kind is not None:
-        return not kind.startswith("image/")
-    return bool(_OTHER_SUFFIXES.fullmatch(suffix)) or path.stem.casefold() in _DOCUMENTS
-
-
-def _typical_shape(shapes: Sequence[Shape]) -> Shape:
-    """Returns the shape of median proportions and height, reduced to `LONGEST_SIDE`."""
-    height = sorted(height for height, _ in shapes)[len(shapes) // 2]
-    width = height * sorted(width / height for height, width in shapes)[len(shapes) // 2]
-    scale = min(1, LONGEST_SIDE / max(height, width))
-    return max(round(height * scale), 1), max(round(width * scale), 1)
-
-
-def _read_all(
-    paths: Sequence[Path],
-    shape: Shape | Callable[[Shape], Shape] | None,
-    skip_unreadable: bool,
-    progress: bool,
-) -> tuple[list[Path], np.ndarray, list[str]]:
-    """Returns the paths that are photos, their pixels, and what is wrong with the unreadable."""
-    faults: dict[Path, str] = {}
-
-    def each(function: Callable[[Path], Any], paths: Sequence[Path]) -> dict[Path, Any]:
-        def attempt(path: Path) -> Any:
-            try:
-                return function(path)
-            except images.DECODING_ERRORS as error:
-                if not _is_other_file(path):
-                    faults[path] = images.cause(error)
-                return None
-
-        results = zip(paths, threads.map_in_threads(attempt, paths), strict=True)
-        return {path: result for path, result in results if result is not None}
-
-    def decode(path: Path) -> np.ndarray:
-        bar.update()
-        return images.decode(path, target)
-
-    with images.quiet_pillow():
-        readable, target = paths, (1, 1)
-        if isinstance(shape, tuple):
-            target = shape
-        elif shapes := each(images.upright_shape, paths):
-            readable, target = list(shapes), _typical_shape(list(shapes.values()))
-            target = shape(target) if shape else target
-        with tqdm.tqdm(
-            total=len(readable), desc="Reading", unit="photo", delay=1, disable=not progress
-        ) as bar:
-            photos = each(decode, readable)
-    problems = [f"{path} ({faults[path]})" for path in paths if path in faults]
-    if problems and not skip_unreadable:
-        raise ValueError(
-            f"{len(problems)} unreadable photos; mend them or pass --skip_unreadable: "
-            + "; ".join(problems)
-        )
-    return list(photos), np.array(list(photos.values()), np.uint8).reshape(-1, *target), problems
-
-
-def read_photos(
-    path: PathLike,
-    *,
-    shape: Shape | Callable[[Shape], Shape] | None = None,
-    skip_unreadable: bool = False,
-    progress: bool = False,
-) -> Dataset:
-    """Reads one photo, or all those under a folder, with no labels. See `read_folder`."""
-    path = Path(path)
-    found, x, skipped = _read_all(
-        files_under(path) if path.is_dir() else [path], shape, skip_unreadable, progress
-    )
-    if not found and not skipped:
-        raise ValueError(f"{path} holds no photos")
-    return Dataset.of(x, None, [str(photo) for photo in found], skipped)
-
-
-def read_folder(
-    path: PathLike,
-    *,
-    shape: Shape | Callable[[Shape], Shape] | None = None,
-    label_pattern: str | None = None,
-    skip_unreadable: bool = False,
-    progress: bool = False,
-) -> Dataset:
-    """Reads photos from one folder a person, in natural order and in parallel.
-
-    Args:
-        path: The folder that holds the people's folders.
-        shape: The (height, width) to scale and crop to, or a function from the photos' typical
-            shape to it. The default is that typical shape, at most 256 pixels a side.
-        label_pattern: A regular expression whose first group finds the name in each file's name,
-            for photos that are not in one folder a person.
-        skip_unreadable: Whether to list damaged photos in `skipped`, and not raise.
-        progress: Whether a slow read draws a progress bar on stderr.
-
-    Raises:
-        ValueError: If a photo is damaged or cannot be given a name. The message lists them all.
-    """
+def _is_photo(path: Path) -> bool:
+    """Returns whether a file is an image or, by its name, may be a damaged one."""
+    if _PHOTO_SUFFIXES.fullmatch(suffix := path.suffix.lower()):
+        return True
+    if (kind := mimetypes.guess_type(path.name)[0]) is not None:
+        is_other = not kind.startswith("image/")
+    else:
+        is_other = bool(_OTHER_SUFFIXES.fullmatch(suffix)) or path.stem.casefold() in _DOCUMENTS
     try:
-        pattern = None if label_pattern is None else re.compile(label_pattern)
+        return not is_other or bool(decoding.upright_shape(path))
+    except decoding.UnreadableError:
+        return False
+
+
+def list_photos(path: PathLike) -> Dataset:
+    """Returns the paths of one photo, or of all those under a folder, with no labels."""
+    path = as_path(path)
+    with decoding.quiet_pillow():
+        found = list(filter(_is_photo, files_under(path) if path.is_dir() else [path]))
+    if not found:
+        raise ValueError(f"{path} holds no photos")
+    return Dataset.of(as_objects(found), None, [str(photo) for photo in found])
+
+
+def _names_by(pattern: str, photos: list[Path]) -> list[str | None]:
+    try:
+        compiled = re.compile(pattern)
     except re.error as error:
         raise ValueError(f"--label_pattern is not a regular expression: {error}") from None
-    photos = read_photos(path, shape=shape, skip_unreadable=skip_unreadable, progress=progress)
-    if not photos.sources:
-        raise ValueError(f"{path} holds no readable photos: " + "; ".join(photos.skipped))
+    matches = (compiled.search(unicodedata.normalize("NFC", photo.name)) for photo in photos)
+    return [match and match[min(compiled.groups, 1)] for match in matches]
 
-    def name_of(photo: Path) -> str | None:
-        if pattern is None:
-            parts = photo.relative_to(path).parts
-            return parts[0] if len(parts) > 1 else None
-        match = pattern.search(unicodedata.normalize("NFC", photo.name))
-        return match and match[min(pattern.groups, 1)]
 
-    labels = [name_of(Path(source)) for source in photos.sources]
-    if nameless := [
-        source for source, label in zip(photos.sources, labels, strict=True) if not label
-    ]:
-        cause = (
-            "do not match --label_pattern"
-            if pattern
-            else (
-                "are not in a person's folder; move them, or take names from the file names with "
-                r"--label_pattern, such as '^(.*)_\d+' (enroll also takes --name)"
-            )
+def _is_one_photo_a_name(photos: list[Path]) -> bool:
+    """Returns whether files are named as Ann Lee.jpg is, and not as one of a series."""
+    stems = {photo.stem for photo in photos}
+    starts = collections.Counter(re.split("[ _.-]", stem)[0] for stem in stems)
+    return (
+        all(_PHOTO_SUFFIXES.fullmatch(photo.suffix.lower()) for photo in photos)
+        and not any(re.search(r"\d|\bcopy$", stem, re.IGNORECASE) for stem in stems)
+        and (len(stems) < 3 or 2 * len(starts) > len(stems))
+    )
+
+
+def _advice(photos: list[Path]) -> str:
+    """Suggests the first usual pattern that finds several people, and several photos of some."""
+    found = {pattern: _names_by(pattern, photos) for pattern in _USUAL_PATTERNS}
+    people = {pattern: len(set(names)) for pattern, names in found.items() if all(names)}
+    fitting = [pattern for pattern, count in people.items() if 1 < count < len(photos)]
+    if not fitting:
+        return (
+            f"put them in a folder for each person (jaxface sort does that), or pass "
+            f"--label_pattern='{_WHOLE_NAME}' if each file is named after its own person"
         )
+    examples = " and ".join(map(repr, list(dict.fromkeys(found[fitting[0]]))[:2]))
+    return (
+        f"move them, or pass --label_pattern='{fitting[0]}', which finds "
+        f"{people[fitting[0]]} people, such as {examples}"
+    )
+
+
+def list_people(path: PathLike, label_pattern: str | None = None) -> Dataset:
+    """Returns the paths of photos, labelled by their folders or by their files' names."""
+    path, listed = as_path(path), list_photos(path)
+    photos, empty = list(listed.x), []
+    if label_pattern is None and all(photo.parent == path for photo in photos):
+        label_pattern = _WHOLE_NAME if _is_one_photo_a_name(photos) else None
+    if label_pattern is None:
+        depth = len(path.parts)
+        labels = [photo.parts[depth] if len(photo.parts) > depth + 1 else None for photo in photos]
+        named = set(labels)
+        empty = [
+            str(entry) for entry in entries(path) if entry.is_dir() and entry.name not in named
+        ]
+    else:
+        labels = _names_by(label_pattern, photos)
+    if nameless := [photo for photo, label in zip(photos, labels, strict=True) if not label]:
+        cause = "do not match --label_pattern"
+        if label_pattern is None:
+            cause = f"are not in a person's folder; {_advice(nameless)} (enroll also takes --name)"
         raise ValueError(f"{len(nameless)} photos, such as {nameless[0]}, {cause}")
-    return Dataset.of(photos.x, labels, photos.sources, photos.skipped)
+    people = Dataset.of(listed.x, labels, listed.sources)
+    return dataclasses.replace(people, empty_folders=tuple(empty))

@@ -1,129 +1,46 @@
-"""One photo, as upright 8-bit grey levels of a given size."""
+"""Photos as arrays: whole, or in grey and cropped to a shape."""
 
-import contextlib
-import functools
-import warnings
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from jaxface.io.dataset import PathLike
-
-Shape = tuple[int, int]  # height, width
-
-MAX_PIXELS = 120_000_000
-_WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
-_FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
-# Pillow's decoders report damage with any of these.
-DECODING_ERRORS = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    EOFError,
-    RuntimeError,
-    Image.DecompressionBombError,
-)
+from jaxface.io import decoding
+from jaxface.io.dataset import PathLike, as_path
+from jaxface.io.decoding import Picture, Shape
 
 
-@functools.cache
-def _formats() -> list[str]:
-    with contextlib.suppress(ImportError):  # Images for accelerators often come without it.
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-    Image.init()
-    return [name for name in _FORMATS if name in Image.OPEN]
-
-
-@contextlib.contextmanager
-def quiet_pillow() -> Iterator[None]:
-    """Silences warnings about metadata and size. Enter it once, outside any threads."""
-    _formats()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        yield
-
-
-@contextlib.contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
-    # Given a path, Pillow maps the file into memory, and then scrambles a sideways TIFF.
-    with open(path, "rb") as file, Image.open(file, formats=_formats()) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise ValueError(
-                f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels"
-            )
-        yield image
-
-
-def upright_shape(path: PathLike) -> Shape:
-    """Returns a photo's shape from its header."""
-    with _opened(path) as image:
-        # The base class reads only the metadata already parsed; PNG's would decode the pixels.
-        is_sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        is_sideways &= image.format != "TIFF"  # Its size is already the upright one.
-        return (image.width, image.height) if is_sideways else (image.height, image.width)
-
-
-def _grey(image: Image.Image) -> Image.Image:
-    """Converts to 8 bits, on white where transparent. Pillow's own conversion clips deep images."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        levels = np.asarray(image, np.float32)
-        top = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else max(levels.max(), 255)
-        levels = np.where(levels == image.info.get("transparency", -1), top, levels)
-        return Image.fromarray(np.clip(np.rint(levels * (255 / top)), 0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L")
-
-
-def _fitted(image: Image.Image, shape: Shape | None) -> np.ndarray:
+def cropped(picture: Picture, shape: Shape | None, mode: str = "L") -> np.ndarray:
+    """Returns uint8 levels of a shape: the photo's middle, scaled without stretching."""
+    image = decoding.decode(picture, shape and 2 * max(shape))[0].convert(mode)
     if shape is not None and image.size != shape[::-1]:
         image = ImageOps.fit(image, shape[::-1], Image.Resampling.BICUBIC)
     return np.asarray(image)
 
 
-def decode(path: PathLike, shape: Shape | None) -> np.ndarray:
-    """Does what `read_image` does, but lets Pillow's errors and warnings through."""
-    with _opened(path) as image:
-        if shape is not None:
-            image.draft(None, (2 * max(shape),) * 2)  # JPEG can decode at an eighth of the size.
-        ImageOps.exif_transpose(image, in_place=True)
-        return _fitted(_grey(image), shape)
+def crop_box(whole: Shape, shape: Shape) -> np.ndarray:
+    """Returns the left, top, right and bottom of what `cropped` keeps of a photo."""
+    size, wanted = np.array(whole[::-1]), np.array(shape[::-1])
+    kept = wanted * (size / wanted).min()
+    return np.concatenate([size - kept, size + kept]) / 2
 
 
-def cause(error: Exception) -> str:
-    return (
-        "empty, or in no known format" if isinstance(error, UnidentifiedImageError) else str(error)
-    )
+def typical_shape(shapes: Sequence[Shape]) -> Shape:
+    """Returns the shape of median proportions and height."""
+    height = sorted(height for height, _ in shapes)[len(shapes) // 2]
+    width = height * sorted(width / height for height, width in shapes)[len(shapes) // 2]
+    return height, max(round(width), 1)
 
 
-def read_image(path: PathLike, shape: Shape | None = None) -> np.ndarray:
-    """Returns a photo as uint8 [height, width], scaled and centre-cropped to `shape` if given."""
-    try:
-        with quiet_pillow():
-            return decode(path, shape)
-    except DECODING_ERRORS as error:
-        raise ValueError(f"{path} is not a readable image: {cause(error)}") from None
+def reduced_shape(shape: Shape, longest_side: int) -> Shape:
+    scale = min(1, longest_side / max(shape))
+    return max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
 
 
-def as_images(x: np.ndarray, shape: Shape) -> np.ndarray:
-    """Returns images [N, H, W] or [N, H, W, 3 or 4] as uint8 grey [N, *shape].
+def read_image(path: PathLike, shape: Shape | None = None, *, colour: bool = False) -> np.ndarray:
+    """Returns an upright photo as uint8 [height, width], or [height, width, 3] in `colour`.
 
-    Levels that are not uint8 are taken to span 0..1, 0..255, or as many bits as they need. The
-    overshoot that resampling leaves is clipped.
+    Given a `shape`, it is scaled and centre-cropped to that.
     """
-    if x.ndim == 3 and x.shape[2] <= 4:
-        raise ValueError(f"{list(x.shape)} looks like one colour image; give it a leading axis")
-    if x.dtype != np.uint8:
-        lowest, highest = (float(x.min()), float(x.max())) if x.size else (0, 0)
-        top = next((top for top in _WHITE_LEVELS if highest <= 1.5 * top), None)
-        if top is None or not lowest >= -top / 4:
-            raise ValueError(
-                f"grey levels must be in 0..1, 0..255 or 0..65535, not {lowest:g}..{highest:g}"
-            )
-        x = np.rint(np.clip(x * np.float32(255 / top), 0, 255)).astype(np.uint8)
-    if x.shape[1:] == shape:
-        return x
-    fitted = [_fitted(_grey(Image.fromarray(image)), shape) for image in x]
-    return np.array(fitted, np.uint8).reshape(len(x), *shape)
+    with decoding.quiet_pillow():
+        return cropped(as_path(path), shape, "RGB" if colour else "L")

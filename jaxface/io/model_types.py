@@ -31,7 +31,10 @@ _TYPES = {
 }
 
 # (version, type) -> a function from that version's fields, as a dict, to the next version's.
-_MIGRATIONS: dict[tuple[int, str], str] = {}
+_MIGRATIONS: dict[tuple[int, str], str] = {
+    (1, "recognizer.Recognizer"): "jaxface.recognizer.recognizer:from_version_1",
+    (1, "recognizer.Validation"): "jaxface.recognizer.validation:from_version_1",
+}
 
 
 def taken_apart(value: Any) -> tuple[str, dict[str, Any]] | None:
@@ -56,4 +59,4 @@ def put_together(name: str, fields: dict[str, Any], version: int) -> Any:
         if (step, name) in _MIGRATIONS:
             fields = pkgutil.resolve_name(_MIGRATIONS[step, name])(fields)
     kind = pkgutil.resolve_name(_TYPES[name])
-    return kind(**fields) if dataclasses.is_dataclass(kind) else kind.from_saved_fields(**fields)
+    return getattr(kind, "from_saved_fields", kind)(**fields)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxface._host.user_cache import user_cache
 from jaxface.io import arrays
-from jaxface.io.dataset import Dataset, PathLike
+from jaxface.io.dataset import Dataset, PathLike, as_path
 
 _ORL_SHAPE = (112, 92)
 # Where a CR LF in a damaged file is two real pixels, and not a converted line feed.
@@ -56,7 +56,7 @@ def load_mnist(data_dir: PathLike | None = None) -> tuple[Dataset, Dataset]:
         data_dir: A folder with the four IDX files, plain or gzipped. Any that it lacks are
             downloaded into it. The default is a folder in the user's cache.
     """
-    folder = Path(data_dir or user_cache() / "mnist")
+    folder = as_path(data_dir or user_cache() / "mnist")
     paths = [_mnist_file(folder, name) for name in MNIST_CHECKSUMS]
     return arrays.read_idx(*paths[:2]), arrays.read_idx(*paths[2:])
 

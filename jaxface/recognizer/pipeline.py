@@ -1,32 +1,31 @@
 """The learnt steps after the descriptor: an optional projection, then a classifier."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxface import features, pca, softmax, svm
+from jaxface import pca, softmax, svm
 from jaxface.recognizer import refits
+from jaxface.recognizer.extractors import EXTRACTORS
+from jaxface.recognizer.guard import MatchHeldOut
 from jaxface.recognizer.options import Options
-
-_EIGENFACES = 80
 
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
     basis: pca.Basis | None
-    model: Any  # an `svm.Model` or a `softmax.Classifier`
+    model: Any  # an `svm.Model` or a `softmax.Classifier`; a class after the people's is nobody
 
-    def match(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each row's best class [N], and a score [N] that is low for a poor match."""
+    def match(self, rows: Any, people: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row's best person [N], and a score [N] that is low for a poor match."""
         z = rows if self.basis is None else pca.transform(self.basis, rows)
-        if isinstance(self.model, svm.Model):
+        is_svm = isinstance(self.model, svm.Model)
+        if is_svm and len(self.model.classes) == people:
             best, margins = svm.predict_with_margin(self.model, z)
             return np.asarray(best), np.asarray(margins)
-        logits = np.asarray(softmax.logits(self.model, z))
-        return logits.argmax(axis=1), logits.max(axis=1)
+        scores = np.asarray((svm.scores if is_svm else softmax.logits)(self.model, z))[:, :people]
+        return scores.argmax(axis=1), scores.max(axis=1)
 
     def for_prediction(self) -> "Pipeline":
         """Drops a linear SVM's support vectors, where its weights do their work."""
@@ -42,28 +41,42 @@ class Pipeline:
         return Pipeline(self.basis, dataclasses.replace(model, groups=(), **nothing))  # type: ignore[arg-type]
 
 
-# Training weights [N] -> `Pipeline.match` of the rows of zero weight, by a fit to the others.
-MatchHeldOut = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+def fit(
+    rows: np.ndarray, y: np.ndarray, outsiders: np.ndarray, options: Options
+) -> tuple[Pipeline, MatchHeldOut]:
+    """Fits a pipeline to people's rows and nobody's. Also returns the means to validate it."""
+    people = int(y.max()) + 1
+    if len(outsiders):
+        rows, y = np.vstack([rows, outsiders]), np.append(y, [people] * len(outsiders))
+    on_one_gram_matrix = options.classifier == "svm" and not _components(rows, options)
+    if on_one_gram_matrix:
+        model, refit = refits.fit_svm(rows, y, options.c, options.make_kernel(), options.strategy)
+
+    def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mask = np.pad(mask, (0, len(outsiders)), constant_values=1)
+        if not on_one_gram_matrix:
+            return _fit_afresh(rows, y, options, mask).match(rows[mask == 0], people)
+        model, held_out = refit(mask)
+        return Pipeline(None, model).match(held_out, people)
+
+    whole = Pipeline(None, model) if on_one_gram_matrix else _fit_afresh(rows, y, options, None)
+    return whole, match_held_out
 
 
-def fit(rows: np.ndarray, y: np.ndarray, options: Options) -> tuple[Pipeline, MatchHeldOut]:
-    """Fits a pipeline to all the rows. Also returns the means to cross-validate it."""
-    if options.classifier == "svm" and not options.is_projected:
-        model, refit_svm = refits.fit_svm(
-            rows, y, options.c, options.make_kernel(), options.strategy
-        )
-
-        def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            model, held_out = refit_svm(mask)
-            return Pipeline(None, model).match(held_out)
-
-        return Pipeline(None, model), match_held_out
-    refit = functools.partial(_fit_afresh, rows, y, options)
-    return refit(np.ones(len(y), np.float32)), lambda mask: refit(mask).match(rows[mask == 0])
+def _components(rows: np.ndarray, options: Options) -> int | None:
+    usual = EXTRACTORS[options.features].usual_components
+    # Forgetting someone can leave fewer photos than the components that were asked for.
+    return usual and min(options.components or min(usual, rows.shape[1]), len(rows))
 
 
-def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> Pipeline:
-    basis = _fit_basis(rows, y, options, weights) if options.is_projected else None
+def fit_basis(rows: np.ndarray, y: np.ndarray, options: Options, weights: Any) -> pca.Basis | None:
+    """Returns the extractor's projection, if it has one."""
+    count = _components(rows, options)
+    return EXTRACTORS[options.features].fit_basis(rows, y, count, weights) if count else None
+
+
+def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: Any) -> Pipeline:
+    basis = fit_basis(rows, y, options, weights)
     z, c = rows if basis is None else pca.transform(basis, rows), options.c
     if options.classifier == "softmax":
         return Pipeline(basis, softmax.fit(z, y, c=c, sample_weight=weights))
@@ -71,14 +84,3 @@ def _fit_afresh(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.n
     return Pipeline(
         basis, svm.fit(z, y, c=c, kernel=kernel, strategy=strategy, sample_weight=weights)
     )
-
-
-def _fit_basis(rows: np.ndarray, y: np.ndarray, options: Options, weights: np.ndarray) -> pca.Basis:
-    is_fisher = options.features == "fisherfaces"
-    count = options.components or min(
-        features.FISHER_COMPONENTS if is_fisher else _EIGENFACES, *rows.shape
-    )
-    count = min(count, len(rows))  # Forgetting someone can leave fewer photos than components.
-    if is_fisher:
-        return features.fit_fisherfaces(rows, y, count, sample_weight=weights)
-    return pca.fit(rows, count, sample_weight=weights)

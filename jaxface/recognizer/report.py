@@ -4,22 +4,19 @@ import base64
 import io
 from collections.abc import Iterable
 from html import escape
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from jaxface.io import images
-from jaxface.recognizer import Evaluation
+from jaxface import plots
+from jaxface.io import decoding
+from jaxface.recognizer.evaluation import RATES, Evaluation, percent
 
-_MOST_MISTAKES = 300
+_MOST_PHOTOS = 150  # in each gallery
 _MOST_PEOPLE_IN_MATRIX = 150
-RATES = {
-    "accuracy": "Best match is right, on known people",
-    "named_rightly": "Known people named rightly",
-    "named_wrongly": "Known people named wrongly",
-    "false_reject_rate": "Known people answered unknown",
-    "false_accept_rate": "Strangers given a name",
-}
+_THUMBNAIL = 96
+_RIGHT, _WRONG, _UNKNOWN = "70 140 220", "235 90 70", "240 185 60"
 _STYLE = """
 body { font: 15px system-ui, sans-serif; margin: 2rem; color: #1c2430; background: white }
 table { border-collapse: collapse }
@@ -32,72 +29,100 @@ th { font-weight: 500 } tr > :first-child { text-align: left }
 .matrix thead th { vertical-align: bottom; z-index: 1 }
 .matrix thead span { writing-mode: vertical-rl; padding: .3em 0 }
 .large { font-size: 9px } .large th, .large td { min-width: 1.1em; height: 1.3em }
-.mistakes { display: flex; flex-wrap: wrap; gap: 1rem }
+.photos { display: flex; flex-wrap: wrap; gap: 1rem }
 figure { margin: 0; width: 200px; font-size: 13px; overflow-wrap: anywhere }
-img { width: 96px; margin-right: 4px } small { color: #5b6675 }
+figure img { width: 96px; margin-right: 4px } img { max-width: 100% } small { color: #5b6675 }
+.warning { background: #fff4d6; padding: .6rem; width: fit-content }
 """
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.1%}"
 
 
 def _row(heading: str, cells: Iterable[str]) -> str:
     return f"<tr><th>{escape(heading)}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
 
 
-def _picture(pixels: np.ndarray) -> str:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return f'<img alt="" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
+def _image(content: bytes, kind: str, description: str = "") -> str:
+    encoded = base64.b64encode(content).decode()
+    return f'<img alt="{description}" src="data:image/{kind};base64,{encoded}">'
+
+
+def _thumbnail(picture: decoding.Picture, box: list[int] | None) -> str:
+    with decoding.quiet_pillow():
+        image, scale = decoding.decode(picture, 8 * _THUMBNAIL)
+    if box is not None:
+        image = image.crop(tuple(np.round(np.multiply(box, scale)).tolist()))
+    image.thumbnail((_THUMBNAIL, 2 * _THUMBNAIL), Image.Resampling.BICUBIC)
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
+    return _image(file.getvalue(), "jpeg")
 
 
 def _matrix(counts: np.ndarray, names: tuple[str, ...]) -> str:
-    errors = counts.sum(axis=0) + counts.sum(axis=1) - 2 * np.diag(counts)
-    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_PEOPLE_IN_MATRIX])
+    errors = (counts.sum(axis=0) + counts.sum(axis=1) - 2 * np.diag(counts))[:-1]
+    last = len(names)
+    shown = [*np.sort(np.argsort(-errors, kind="stable")[:_MOST_PEOPLE_IN_MATRIX]), last]
+    people = [escape(name) for name in names]
+    rows, columns = [*people, "<i>(strangers)</i>"], [*people, "<i>(unknown)</i>"]
 
-    def cell(true: int, best: int) -> str:
-        if not (count := counts[true, best]):
+    def cell(true: int, answer: int) -> str:
+        if not (count := counts[true, answer]):
             return "<td></td>"
-        colour = "70 140 220" if true == best else "235 90 70"
+        colour = _RIGHT if true == answer else _UNKNOWN if answer == last else _WRONG
         strength = 0.25 + 0.55 * count / counts[true].sum()
-        tip = escape(f"{names[true]} taken for {names[best]}")
+        tip = f"{[*people, 'Strangers'][true]}, answered {[*people, 'unknown'][answer]}"
         return f'<td title="{tip}" style="background: rgb({colour} / {strength:.2f})">{count}</td>'
 
-    head = "".join(f"<th><span>{escape(names[i])}</span></th>" for i in shown)
+    head = "".join(f"<th><span>{columns[i]}</span></th>" for i in shown)
     body = "".join(
-        f"<tr><th>{escape(names[i])}</th>{''.join(cell(i, j) for j in shown)}</tr>" for i in shown
+        f"<tr><th>{rows[i]}</th>{''.join(cell(i, j) for j in shown)}</tr>" for i in shown
     )
-    cut = f" These are the {len(shown)} people with the most errors." * (len(shown) < len(names))
+    cut = f" It shows the {len(shown) - 1} people with the most errors." * (len(shown) <= last)
     return (
-        f"<p>Rows are the true people, and columns the best matches.{cut}</p><div class=scroll>"
-        f'<table class="matrix{" large" * (len(shown) > 30)}">'
+        "<p>Rows are the true people, and columns are the answers. Blue is right, red is somebody "
+        f"else's name, and yellow is a known person who was answered unknown.{cut}</p>"
+        f'<div class=scroll><table class="matrix{" large" * (len(shown) > 30)}">'
         f"<thead><tr><th></th>{head}</tr></thead>{body}</table></div>"
     )
 
 
-def _mistakes(evaluation: Evaluation) -> str:
-    model, data, matches = evaluation.recognizer, evaluation.data, evaluation.matches
-    rows, labels, figures = evaluation.mistakes, data.labels, []
-    for row in rows[:_MOST_MISTAKES]:
-        pictures = ""
-        if (shape := model.photo_shape) is not None:
-            enrolled = model.gallery[np.argmax(model.gallery_labels == evaluation.best[row])]
-            pictures = _picture(images.as_images(data.x[row : row + 1], shape)[0]) + _picture(
-                enrolled
-            )
+def _portrait(evaluation: Evaluation, person: int) -> str:
+    """Returns an enrolled crop of a known person, or else their best-matched test photo."""
+    model, matches = evaluation.recognizer, evaluation.matches
+    if model.photo_shape is not None:
+        return _thumbnail(model.gallery[np.argmax(model.gallery_labels == person)], None)
+    rows = np.flatnonzero((evaluation.truth == person) & (evaluation.best == person))
+    if not len(rows):
+        return ""
+    row = rows[np.argmax(matches.score[rows])]
+    return _thumbnail(evaluation.data.x[row], matches.box[row])
+
+
+def _gallery(evaluation: Evaluation, rows: np.ndarray, explanation: str) -> str:
+    data, matches, labels, figures = evaluation.data, evaluation.matches, evaluation.data.labels, []
+    for row in rows[:_MOST_PHOTOS]:
+        pictures, best = "", escape(matches.best_match[row] or "")
+        if evaluation.recognizer.takes_photos:
+            pictures = _thumbnail(data.x[row], matches.box[row])
+            pictures += _portrait(evaluation, evaluation.best[row]) if evaluation.named[row] else ""
         who = escape(labels[row]) + " (a stranger)" * bool(evaluation.truth[row] < 0)
-        answer = "" if evaluation.named[row] else ", answered unknown"
+        answer = f"taken for <b>{best}</b>" if evaluation.named[row] else f"closest to {best}"
+        confidence = f"confidence {matches.confidence[row]:.2f}<br>"
         figures.append(
-            f"<figure>{pictures}<figcaption>{who} "
-            f"taken for <b>{escape(matches.best_match[row])}</b><br>"
-            f"<small>confidence {matches.confidence[row]:.2f}{answer}<br>"
-            f"{escape(data.sources[row])}</small></figcaption></figure>"
+            f"<figure>{pictures}<figcaption>{who}: {matches.note[row] or answer}<br><small>"
+            f"{'' if np.isnan(matches.confidence[row]) else confidence}"
+            f"{escape(Path(data.sources[row]).name)}</small></figcaption></figure>"
         )
-    cut = f" The {len(figures)} most confident are shown." * (len(figures) < len(rows))
-    beside = " Each photo is beside the person it was taken for." * bool(
-        figures and model.photo_shape
-    )
-    return f"<p>{len(rows)} in all.{cut}{beside}</p><div class=mistakes>{''.join(figures)}</div>"
+    cut = f" The first {len(figures)} are shown." * (len(figures) < len(rows))
+    summary = f"{len(rows)} in all. {explanation}{cut}" if figures else "None."
+    return f"<p>{summary}</p><div class=photos>{''.join(figures)}</div>"
+
+
+def _curve(evaluation: Evaluation, summary: dict) -> str:
+    false_accepts, named = evaluation.naming_curve()
+    if not len(named):
+        return "<p>This plot needs photos of both known people and strangers.</p>"
+    setting = summary["false_accept_rate"], summary["named_rightly"]
+    figure = plots.naming({"At each threshold": (false_accepts, named)}, setting)
+    figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+    return _image(file.getvalue(), "png", "Known people named rightly, against strangers named")
 
 
 def render(evaluation: Evaluation) -> str:
@@ -108,15 +133,21 @@ def render(evaluation: Evaluation) -> str:
         _row(p["name"], [str(p["photos"]), percent(p["precision"]), percent(p["recall"])])
         for p in summary["people"]
     )
+    warning = f"<p class=warning>{evaluation.caveat}</p>" if evaluation.caveat else ""
+    beside = "Each is beside the person it was taken for, where there is a photo of them."
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>jaxface evaluation</title><style>{_STYLE}</style>
 <h1>Evaluation</h1>
 <p>{summary["known_photos"]} photos of known people,
-and {summary["stranger_photos"]} of strangers.</p>
+and {summary["stranger_photos"]} of strangers.</p>{warning}
 <table>{rates}</table>
-<h2>Confusion matrix</h2>{_matrix(evaluation.confusion, evaluation.recognizer.names)}
-<h2>Mistakes</h2>{_mistakes(evaluation)}
-<h2>People</h2><table>{_row("Name", ["Photos", "Precision", "Recall"])}{people}</table>
+<h2>Naming against false accepts</h2>{_curve(evaluation, summary)}
+<h2>Taken for someone else</h2>{_gallery(evaluation, evaluation.mistakes, beside)}
+<h2>Known people answered unknown</h2>
+{_gallery(evaluation, evaluation.misses, "The closest come first.")}
+<h2>Confusion matrix</h2>{_matrix(evaluation.answers, evaluation.recognizer.names)}
+<h2>People</h2><p>These figures count the best match, even where the answer was unknown.</p>
+<table>{_row("Name", ["Photos", "Precision", "Recall"])}{people}</table>
 </html>
 """

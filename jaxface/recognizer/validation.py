@@ -1,20 +1,19 @@
-"""What held-out photos and held-out people say about a recogniser."""
+"""What held-out photos and strangers say about a recogniser."""
 
-import collections
 import dataclasses
-import math
-import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tqdm
 
 from jaxface import model_selection
+from jaxface.recognizer import similarity
+from jaxface.recognizer.guard import Guard, HeldOut, MatchHeldOut
 from jaxface.recognizer.options import Options
-from jaxface.recognizer.pipeline import MatchHeldOut
 
 _PHOTO_FOLDS = 5
-_PEOPLE_FOLDS = 10
-_FEWEST_PEOPLE = 5
+_STORED_RATES = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,23 +23,41 @@ class Validation:
     accuracy: float | None  # of the best match, cross-validated
     threshold: float | None  # a best match that scores no higher is answered "unknown"
     named_rate: float | None  # of held-out photos: the best match was right and passed
-    slope: float  # with `intercept`, turns a score into the log odds of a right match
-    intercept: float
-    caveat: str | None  # why there is no threshold, though one was wanted
+    slope: float | None  # with `intercept`, turns a score into the log odds of a right match
+    intercept: float | None
+    caveat: str | None  # why the false-accept rate could not be estimated
+    rates: tuple[float, ...]  # ascending false-accept rates
+    thresholds: tuple[float, ...]  # for each of those
+    radii: tuple[float | None, ...]  # see `Guard.radii`
 
     def confidence(self, scores: np.ndarray) -> np.ndarray:
+        if self.slope is None or self.intercept is None:
+            return np.full(len(scores), np.nan)
         return _sigmoid(self.slope * scores.astype(float) + self.intercept)
+
+    def threshold_at(self, rate: float) -> float | None:
+        """Returns the threshold for the highest known rate within `rate`, or else the strictest."""
+        if rate == 1 or not self.rates:
+            return None
+        return self.thresholds[max(int(np.searchsorted(self.rates, rate * (1 + 1e-9))) - 1, 0)]
+
+
+def from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept one threshold, and gave a confidence even with no photo to calibrate it."""
+    uncalibrated = {"slope": None, "intercept": None} if fields["accuracy"] is None else {}
+    caveat = fields["caveat"] and f"This model had {fields['caveat']}."
+    return fields | uncalibrated | {"caveat": caveat, "rates": (), "thresholds": (), "radii": ()}
 
 
 def _sigmoid(values: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(values / 2)) / 2
 
 
-def _fit_confidence(right: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
+def _fit_confidence(right: np.ndarray, wrong: np.ndarray) -> tuple[float | None, float | None]:
     """Fits Platt's sigmoid to the scores of right matches, and of wrong ones and strangers."""
     scores = np.concatenate([right, wrong]).astype(float)
-    if len(scores) < 2 or not scores.std():
-        return 1.0, 0.0
+    if len(right) < 2 or not scores.std():
+        return None, None
     targets = np.repeat([1 - 1 / (len(right) + 2), 1 / (len(wrong) + 2)], [len(right), len(wrong)])
     design = np.stack([(scores - scores.mean()) / scores.std(), np.ones_like(scores)], axis=1)
     # A weak prior keeps the slope positive when one kind of score is missing.
@@ -54,76 +71,73 @@ def _fit_confidence(right: np.ndarray, wrong: np.ndarray) -> tuple[float, float]
     return float(slope), float(parameters[1] - slope * scores.mean())
 
 
-def _caveat(people: int, photos: int, rate: float) -> str | None:
-    fewest_photos = math.ceil(1 / rate)
-    if people >= _FEWEST_PEOPLE and photos >= fewest_photos:
-        return None
-    return (
-        f"too few people or photos to estimate the threshold for strangers ({people} and {photos}; "
-        f"it takes {_FEWEST_PEOPLE} and {fewest_photos}), so nobody is answered 'unknown'"
-    )
-
-
-def photo_folds(rows: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
-    """Returns training weights [folds, N] for rows in which any repeats are neighbours.
-
-    Repeats share a fold, and nobody's only photo is held out.
-    """
-    is_new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1) | (y[1:] != y[:-1]))
-    count = min(_PHOTO_FOLDS, int(is_new.sum()))
-    folds = model_selection.grouped_folds(y, np.cumsum(is_new), count, seed=seed)
-    masks = np.where(np.bincount(y, is_new)[y] > 1, folds, 1)
+def photo_folds(guard: Guard, seed: int) -> np.ndarray:
+    """Returns training weights [folds, N]. Copies share a fold, and no only photo is held out."""
+    y, groups = guard.y, np.arange(len(guard.y))
+    for own in similarity.members(y):
+        groups[own] = own[guard.first_copies(own)]
+    while (groups != groups[groups]).any():
+        groups = groups[groups]
+    is_first = groups == np.arange(len(y))
+    if not (can_spare := np.bincount(y, is_first)[y] > 1).any():
+        return np.ones((0, len(y)), np.float32)
+    # The folds need two classes; a lone person's photos are dealt out as two people's would be.
+    classes = y if y.any() else groups > 0
+    count = min(_PHOTO_FOLDS, int(is_first.sum()))
+    masks = np.where(can_spare, model_selection.grouped_folds(classes, groups, count, seed=seed), 1)
     return masks[~masks.all(axis=1)]
 
 
-def _warn_of_twins(
-    names: tuple[str, ...], counts: np.ndarray, true: np.ndarray, best: np.ndarray
-) -> None:
-    """Names the people who pass for each other, given strangers who scored as known people do."""
-    pairs = collections.Counter(zip(true.tolist(), best.tolist(), strict=True))
-    mostly = {(a, b) for (a, b), photos in pairs.items() if 2 * photos > counts[a]}
-    for a, b in sorted((a, b) for a, b in mostly if a < b and (b, a) in mostly):
-        warnings.warn(
-            f"{names[a]!r} and {names[b]!r} look like one person, which makes 'unknown' more "
-            "likely for everybody; if they are, put their photos under one name",
-            stacklevel=4,
-        )
+def _evenly(descending: np.ndarray, count: int) -> np.ndarray:
+    """Returns `count` quantiles of some scores, so that they weigh as much as that many others."""
+    places = (np.arange(count if len(descending) else 0) + 0.5) / count * len(descending)
+    return descending[places.astype(int)]
 
 
 def validate(
     match_held_out: MatchHeldOut,
+    guard: Guard,
     rows: np.ndarray,
-    y: np.ndarray,
-    names: tuple[str, ...],
+    names: Sequence[str],
     options: Options,
     progress: bool,
 ) -> Validation:
-    """Holds out photos in turn for the accuracy, and people in turn to stand in for strangers."""
-    rate, counts = options.false_accept_rate or 1.0, np.bincount(y)
-    caveat = _caveat(len(counts), len(y), rate) if rate < 1 else None
-    masks = list(photo_folds(rows, y, options.seed))
-    if rate < 1 and caveat is None:
-        groups = min(_PEOPLE_FOLDS, len(counts))
-        masks.extend(model_selection.grouped_folds(y, y, groups, seed=options.seed))
-    outcomes = [np.zeros((4, 0))]
-    for mask in tqdm.tqdm(masks, desc="Validating", unit="fit", delay=1, disable=not progress):
-        (best, scores), held_out = match_held_out(mask), mask == 0
-        outcomes.append(np.stack([scores, y[held_out], best, np.bincount(y, mask)[y[held_out]]]))
-    scores, true, best, photos_seen = np.hstack(outcomes)
-    is_right, is_stranger = best == true, photos_seen == 0
-    threshold = None
-    if is_stranger.any():
-        # The conformal rank: a new stranger's photo scores above it with a chance of `rate`.
-        strangers = np.sort(scores[is_stranger])
-        threshold = float(strangers[math.ceil((len(strangers) + 1) * (1 - rate)) - 1])
-    # Eigenfaces and Fisherfaces confuse different people too often to tell.
-    if is_stranger.any() and is_right.any() and not options.is_projected:
-        passes = is_stranger & (scores > np.quantile(scores[is_right], 0.1))
-        _warn_of_twins(names, counts, true[passes].astype(int), best[passes].astype(int))
-    named = is_right if threshold is None else is_right & (scores > threshold)
-    accuracy, named_rate = (
-        float(hits[~is_stranger].mean()) if not is_stranger.all() else None
-        for hits in (is_right, named)
+    """Holds out photos in turn for the accuracy, and has the guard estimate strangers' scores."""
+    values, y, rate = guard.values, guard.y, options.false_accept_rate or 1.0
+    radii, is_refused = guard.radii(rows, rate), [np.zeros(0, bool)]
+
+    def hold_out(masks: np.ndarray, guarded: bool = False) -> HeldOut:
+        results = [(np.zeros(0), y[:0], y[:0])]
+        for mask in tqdm.tqdm(masks, desc="Validating", unit="fit", delay=1, disable=not progress):
+            best, scores = match_held_out(mask)
+            if guarded:
+                scores, *faults = guard.of_part(mask > 0).judge(
+                    values[mask == 0], best, scores, radii
+                )
+                is_refused.append(np.any(faults, axis=0) & (rate < 1))
+            results.append((scores, y[mask == 0], best))
+        return HeldOut(*map(np.concatenate, zip(*results, strict=True)))
+
+    known = hold_out(photo_folds(guard, options.seed), guarded=True)
+    expected = guard.calibrate(hold_out, known, names, rate, options.seed)
+    is_right, count = known.best == known.truth, len(expected.strangers)
+    right = np.concatenate([known.scores[is_right], expected.known])
+    strangers = _evenly(expected.strangers, len(is_right) + len(expected.known))
+    ranks = (
+        np.unique(np.geomspace(1, count, _STORED_RATES).round().astype(int)) - 1 if count else []
     )
-    slope, intercept = _fit_confidence(scores[is_right], scores[~is_right])
-    return Validation(accuracy, threshold, named_rate, slope, intercept, caveat)
+    estimates = Validation(
+        float(is_right.mean()) if len(is_right) else None,
+        None,
+        None,
+        *_fit_confidence(right, np.concatenate([known.scores[~is_right], strangers])),
+        expected.caveat,
+        tuple(expected.rates[ranks].tolist()),
+        tuple(expected.strangers[ranks].tolist()),
+        radii,
+    )
+    threshold = estimates.threshold_at(rate)
+    named = is_right & ~np.concatenate(is_refused)
+    named &= known.scores > (-np.inf if threshold is None else threshold)
+    named_rate = float(named.mean()) if len(named) else None
+    return dataclasses.replace(estimates, threshold=threshold, named_rate=named_rate)

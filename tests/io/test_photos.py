@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from jaxface import io
-from jaxface.io import images
+from jaxface.io import decoding
 
 # Smooth, so that lossy formats keep it, and unlike any of its own flips.
 PICTURE = np.add.outer(np.linspace(0, 150, 48), np.linspace(0, 100, 32)).astype(np.uint8)
@@ -139,7 +139,7 @@ def test_damaged_photos_are_all_named_or_skipped(people):
 
 def test_huge_photo_is_refused_from_its_header(tmp_path):
     (path := tmp_path / "huge.pgm").write_bytes(b"P5 12000 12000 255\n")
-    with pytest.raises(ValueError, match=f"limit of {images.MAX_PIXELS:,}"):
+    with pytest.raises(ValueError, match=f"limit of {decoding.MAX_PIXELS:,}"):
         io.read_image(path)
 
 

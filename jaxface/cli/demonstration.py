@@ -60,12 +60,12 @@ def run(folder: Path) -> list[Result]:
         ),
     ]
     by_size = eigenfaces(*_SIZES)
-    lines = {
-        "eigenfaces": (_SIZES, 100 * np.mean(by_size == test.y, axis=1)),
-        "patch filters": ((_SIZES[0], _SIZES[-1]), [100 * results[1].accuracy] * 2),
-    }
+    lines = {"eigenfaces": (_SIZES, 100 * np.mean(by_size == test.y, axis=1))}
+    reference = {"patch filters, which use no components": 100 * results[1].accuracy}
     figures = _basis_figures(pca.fit(x, max(_SIZES)), x_test[:20:5], train.x.shape[1:]) | {
-        "accuracy": plots.curves(lines, "Held-out accuracy on ORL", "Components", "Accuracy, %"),
+        "accuracy": plots.curves(
+            lines, "Held-out accuracy on ORL", "Components", "Accuracy, %", levels=reference
+        ),
         "mistakes": _mistakes_figure(train, test, by_size[_SIZES.index(_CHOSEN_SIZE)]),
     }
     for name, figure in figures.items():

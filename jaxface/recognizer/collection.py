@@ -1,0 +1,89 @@
+"""Labelled inputs, read into one sample each. It is the slow part of training on photos."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxface.io import Dataset, gathering, streaming
+from jaxface.recognizer import defaults, selection, sorted_faces
+from jaxface.recognizer.extractors import EXTRACTORS, Samples
+from jaxface.recognizer.options import Options
+from jaxface.recognizer.recognizer import Recognizer
+
+DEFAULTS = Options()
+
+
+@dataclasses.dataclass(frozen=True)
+class Collection:
+    """One face or row of each labelled input. `train`, `tune` and `enroll` take it as data."""
+
+    options: Options  # with every default decided
+    data: Dataset  # whose `x` is in the gallery's form
+    boxes: np.ndarray | None  # [N, 4]
+
+    def repeats_in(self, recognizer: Recognizer) -> np.ndarray:
+        """Returns whether the recogniser has each of these photos [N] already."""
+        return repeats(recognizer, self.data.x)
+
+
+def repeats(recognizer: Recognizer, values: np.ndarray) -> np.ndarray:
+    """Returns whether each sample is of a photo in a recogniser's gallery."""
+    count = len(recognizer.gallery)
+    return (
+        recognizer.extractor.first_repeats(np.vstack([recognizer.gallery, values]))[count:] < count
+    )
+
+
+def chosen_samples(samples: Samples, recognizer: Recognizer | None) -> np.ndarray:
+    """Returns one sample of each labelled input, by all that is known of the people."""
+    if len(np.unique(samples.owner)) == len(samples.owner):
+        return np.arange(len(samples.owner))
+    known = sorted_faces.known_in(samples.inputs)
+    if recognizer is not None:
+        for k, name in enumerate(recognizer.names):
+            own = recognizer.gallery[recognizer.gallery_labels == k]
+            known[name] = np.vstack([own, known.get(name, own[:0])])
+    return selection.choose(samples, known)
+
+
+def collect(
+    data: Any,
+    options: Options | Recognizer = DEFAULTS,
+    *,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Collection:
+    """Reads labelled inputs for a new recogniser with some options, or for an existing one.
+
+    A photo with several faces gives the one that matches the person's other photos, or else the
+    most prominent. Photos with no face are left out, each with a warning.
+
+    Raises:
+        ValueError: If somebody is left with no photo.
+    """
+    if isinstance(data, Collection):
+        return data
+    if isinstance(options, Recognizer):
+        recognizer, options = options, options.options
+        data, shape = recognizer.gather(data, labelled=True), recognizer.gallery.shape[1:]
+    else:
+        recognizer, data = None, gathering.gather(data, labelled=True)
+    if not len(data.x):
+        raise ValueError("there are no photos or rows to learn from")
+    if recognizer is None:
+        options = defaults.filled_in(options, data)
+        shape = EXTRACTORS[options.features].sample_shape(data)
+    reader = streaming.Reader(skip_unreadable, progress)
+    samples = EXTRACTORS[options.features].samples(data, shape, reader)
+    for i in np.setdiff1d(np.arange(len(samples.inputs.x)), samples.owner):
+        warnings.warn(f"there is no face in {samples.inputs.sources[i]}", stacklevel=2)
+    samples = samples.take(chosen_samples(samples, recognizer))
+    kept = samples.inputs.take(samples.owner)
+    usable = {*kept.labels.tolist(), *(recognizer.names if recognizer else ())}
+    if lacking := sorted(set(data.labels.tolist()) - (usable if len(kept.x) else set())):
+        raise ValueError(
+            f"there is no readable photo with a face of {', '.join(map(repr, lacking))}"
+        )
+    return Collection(options, dataclasses.replace(kept, x=samples.values), samples.boxes)

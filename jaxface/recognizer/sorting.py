@@ -1,0 +1,175 @@
+"""Copies a pile of photos into a folder for each person."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+import os
+import re
+import shutil
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tqdm
+
+from jaxface.faces import photos
+from jaxface.io import folders, gathering, streaming, writing
+from jaxface.io.dataset import PathLike, as_path
+from jaxface.recognizer import clustering, prediction, similarity, sorted_faces
+from jaxface.recognizer.extractors import Samples
+from jaxface.recognizer.recognizer import Recognizer
+
+_SAME_FACE = 0.999
+_LONGEST_NAME = 200  # bytes, which leaves file systems room for a number
+_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^[. ]|[. ]$')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sorted:
+    """What a sort did."""
+
+    folders: dict[str, list[str]]  # the given photos that belong in each folder, by its name
+    copied: int  # the other photos were there already
+    no_face: list[str]
+
+
+def folder_name(name: str) -> str:
+    """Returns a person's name as one visible folder's, with what is unsafe in it written as %2F."""
+    safe = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
+    if _WINDOWS_DEVICE.match(safe):
+        safe = f"%{ord(safe[0]):02X}{safe[1:]}"
+    if len(encoded := os.fsencode(safe)) > _LONGEST_NAME:
+        return (
+            encoded[:_LONGEST_NAME].decode(errors="ignore") + hashlib.sha1(encoded).hexdigest()[:8]
+        )
+    return safe
+
+
+def _digest(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _copy(photo: Path, folder: Path) -> None:
+    """Copies a photo whole or not at all, under its own name or else a numbered one."""
+    names = (photo.stem + f" ({n})" * (n > 1) + photo.suffix for n in itertools.count(1))
+    target = folder / next(name for name in names if not os.path.lexists(folder / name))
+    partial = folder / ".copying"
+    partial.unlink(missing_ok=True)
+    shutil.copy2(photo, partial)
+    partial.rename(target)
+
+
+def _names_by_model(recognizer: Recognizer, samples: Samples, rate: float | None) -> list[Any]:
+    matches = prediction.match(
+        recognizer, samples, prediction.threshold_for(recognizer, rate), False
+    )
+    return [name for name, box in zip(matches.label, matches.box, strict=True) if box is not None]
+
+
+def _homes(
+    faces: np.ndarray, names: list[str | None], recorded: dict[str, np.ndarray], taken: set[str]
+) -> list[str]:
+    """Returns each face's folder: its person's, the one it went to before, or its cluster's."""
+    homes = [name and folder_name(name) for name in names]
+    earlier = [name for name, own in recorded.items() for _ in own]
+    before, likeness = similarity.nearest(faces, np.vstack([faces[:0], *recorded.values()]))
+    for i in np.flatnonzero(likeness > _SAME_FACE).tolist():
+        homes[i] = homes[i] or earlier[before[i]]
+    new = [i for i, home in enumerate(homes) if home is None]
+    groups = clustering.cluster(faces[new], list(recorded.values()))
+    titles, taken = (
+        dict(enumerate(recorded)),
+        {name.casefold() for name in (*taken, *filter(None, homes))},
+    )
+    free = (title for n in itertools.count(1) if (title := f"person_{n:03}") not in taken)
+    for group, _ in collections.Counter(groups.tolist()).most_common():
+        titles[group] = titles.get(group) or next(free)
+    for i, group in zip(new, groups.tolist(), strict=True):
+        homes[i] = titles[group]
+    return [str(home) for home in homes]
+
+
+def _fill(root: Path, belonging: dict[str, list[Path]], progress: bool) -> int:
+    """Copies in the photos that the folders lack, and returns how many."""
+    sizes = {photo.stat().st_size for own in belonging.values() for photo in own}
+    present = collections.defaultdict(set)
+    for path in folders.files_under(root):
+        if path.parent != root and path.exists() and path.stat().st_size in sizes:
+            present[_digest(path)].add(path.relative_to(root).parts[0])
+    homes = collections.defaultdict(list)
+    for name, own in belonging.items():
+        for photo in own:
+            homes[photo].append(name)
+    copied = 0
+    for photo in tqdm.tqdm(homes, desc="Copying", unit="photo", delay=1, disable=not progress):
+        holders = present[_digest(photo)]
+        # A photo that is in enough folders may have been moved by hand, which is respected.
+        for name in homes[photo] if len(holders) < len(homes[photo]) else ():
+            if name not in holders:
+                _copy(photo, root / name)
+                holders.add(name)
+                copied += 1
+    return copied
+
+
+def sort(
+    inputs: Any,
+    output_dir: PathLike,
+    recognizer: Recognizer | None = None,
+    *,
+    false_accept_rate: float | None = None,
+    skip_unreadable: bool = False,
+    progress: bool = False,
+) -> Sorted:
+    """Copies each photo into a folder for each person in it. No photo is changed or overwritten.
+
+    People whom the recogniser knows get their names, and others get numbers. A later sort into the
+    same folder keeps to the earlier one's folders, even once they have been renamed.
+
+    Args:
+        inputs: The path of a photo or a folder, or a list of them.
+        output_dir: Where the people's folders go.
+        recognizer: One that was trained with the network.
+        false_accept_rate: Replaces the recogniser's own.
+        skip_unreadable: Whether damaged photos give a warning, and not an error.
+        progress: Whether slow work draws a progress bar on stderr.
+    """
+    root, data = as_path(output_dir), gathering.gather(inputs, labelled=False)
+    if not all(isinstance(photo, Path) for photo in data.x):
+        raise ValueError("sort takes photos' files and folders, not arrays")
+    if recognizer is not None and recognizer.options.features != "network":
+        raise ValueError("sort needs a model that finds faces; train one with --features=network")
+    if recognizer is not None:
+        prediction.threshold_for(recognizer, false_accept_rate)
+    data = data.take([not photo.resolve().is_relative_to(root.resolve()) for photo in data.x])
+    if not len(data.x):
+        raise ValueError(f"all the photos are in {root} already; choose another --output_dir")
+    root.mkdir(parents=True, exist_ok=True)
+    read, found = photos.faces_in(data, streaming.Reader(skip_unreadable, progress))
+    samples = Samples(data.take(read), found.photo, found.embeddings, found.boxes)
+    names: list[Any] = [None] * len(found.photo)
+    if recognizer is not None:
+        names = _names_by_model(recognizer, samples, false_accept_rate)
+    with writing.locked(root / "sort", may_be_new=True):
+        existing = {unicodedata.normalize("NFC", p.name): p for p in folders.entries(root)}
+        records = {path.name: sorted_faces.read(path) for path in existing.values()}
+        recorded = {name: faces for name, faces in records.items() if len(faces)}
+        homes = _homes(found.embeddings, names, recorded, set(existing))
+        members = collections.defaultdict(list)
+        for face, home in enumerate(homes):
+            members[existing[home].name if home in existing else home].append(face)
+        for home, own in members.items():
+            faces, before = found.embeddings[own], sorted_faces.read(root / home)
+            if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
+                sorted_faces.write(root / home, np.vstack([before, new]))
+        belonging = {
+            home: list(samples.inputs.x[np.unique(found.photo[own])])
+            for home, own in members.items()
+        }
+        copied = _fill(root, belonging, progress)
+    no_face = [found.sources[i] for i in np.setdiff1d(np.arange(len(read)), found.photo)]
+    return Sorted({home: list(map(str, own)) for home, own in belonging.items()}, copied, no_face)
