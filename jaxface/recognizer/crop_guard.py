@@ -5,7 +5,6 @@ another kind, which are told by their outlines. Where too few people can stand i
 like none of them, a face must also lie within a cautious radius of that person's mean.
 """
 
-import collections
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from jaxface import model_selection
 from jaxface.recognizer import guard, similarity
-from jaxface.recognizer.guard import Calibration, HeldOut, HoldOut, Verdict
+from jaxface.recognizer.guard import Calibration, HoldOut, Verdict
 from jaxface.recognizer.outlines import outlines
 
 _FEWEST_PEOPLE = 5
@@ -22,8 +21,10 @@ _PEOPLE_FOLDS = 10
 _COPY = 0.98  # the likeness of the outlines of a photo and of its edited copy
 # A person's likeness to the nearest other person, as a share of what is usual in the gallery.
 _STANDS_APART, _OF_ANOTHER_KIND = 0.75, 0.6
-_OWN_REACH = 1.2  # times the squared distance of a person's own photos from the mean of the rest
-_LEAST_ACCURACY_FOR_TWINS, _FEWEST_PHOTOS_FOR_TWINS = 0.9, 3
+_OWN_REACH = 1.4  # times the squared distance of a person's own photos from the mean of the rest
+# A person's squared distance to the nearest other, likewise. Only descriptors tell these well.
+_TWINS, _ISOLATED = 0.55, 1.35
+_FEWEST_PHOTOS_FOR_TWINS = 3
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:
@@ -37,14 +38,14 @@ class CropGuard(guard.Guard):
         y: np.ndarray,
         describe: Callable[[np.ndarray], np.ndarray],
         cautious_reach: float,
-        tells_twins: bool,
+        is_descriptor: bool,
     ) -> None:
         self.values, self.y, self._describe, self._reach = values, y, describe, cautious_reach
-        self._tells_twins = tells_twins
+        self._is_descriptor = is_descriptor
         self._members, self._has_images = similarity.members(y), values.ndim == 3
 
     def of_part(self, kept: np.ndarray) -> "CropGuard":
-        part = CropGuard(self.values[kept], self.y[kept], self._describe, self._reach, False)
+        part = CropGuard(self.values[kept], self.y[kept], self._describe, self._reach, self._is_descriptor)
         if self._has_images:
             part._outlines = self._outlines[kept]
         return part
@@ -83,27 +84,46 @@ class CropGuard(guard.Guard):
         plain, mirrored = self._outlines[own], outlines(self.values[own, :, ::-1])
         return np.minimum(*(similarity.first_alike(plain, b, _COPY) for b in (plain, mirrored)))
 
-    def radii(self, rows: np.ndarray, rate: float) -> tuple[float | None, ...]:
-        people, counts = len(self._members), np.bincount(self.y)
-        apart = []
-        if self._has_images and people > 2:
-            apart = self._people_below(_STANDS_APART, self._nearest_likeness, self.y)
-        if rate == 1 or (self._can_estimate(rate) and not apart):
-            return ()
-        means = np.array([rows[own].mean(axis=0) for own in self._members])
-        within = [
-            _squares(rows[own] - mean) for own, mean in zip(self._members, means, strict=True)
-        ]
-        usual = np.setdiff1d(np.arange(people), apart)
-        usual = usual if len(usual) > 1 else np.arange(people)
+    def _isolation(self, means: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each person's nearest other [K], and the squared distance over what is usual."""
+        counts, squares = np.bincount(self.y), _squares(means)
+        # The mean of fewer photos strays further by chance.
+        squares = squares - spread * (1 / counts - 1 / np.median(counts))
+        a, b = np.c_[2 * means, np.ones(len(means))], np.c_[means, -squares]
+        nearest, closeness = similarity.nearest(a, b, np.arange(len(means)))
+        return nearest, (squares - closeness) / max(np.median(squares - closeness), 1e-30)
+
+    def _radii(
+        self, means: np.ndarray, within: list[np.ndarray], apart: list[int], everybody: bool
+    ) -> tuple[float | None, ...]:
+        usual = np.setdiff1d(np.arange(len(means)), apart)
+        usual = usual if len(usual) > 1 else np.arange(len(means))
         # The mean squared distance from one person's photo to another person's mean.
         between = 2 * _squares(means[usual] - means[usual].mean(axis=0)).sum() / (len(usual) - 1)
         radius = self._reach * float(between + np.mean([within[k].mean() for k in usual]))
-        radii = [None if self._can_estimate(rate) else radius] * people
+        radii = [radius if everybody else None] * len(means)
         for k in apart:
-            own = np.median(within[k]) * (counts[k] / max(counts[k] - 1, 1)) ** 2
+            own = np.median(within[k]) * (len(within[k]) / max(len(within[k]) - 1, 1)) ** 2
             radii[k] = min(radius, _OWN_REACH * float(own) or radius)
-        return tuple(radii)
+        return tuple(radii) if everybody or apart else ()
+
+    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+        if rate == 1:
+            return ()
+        means = np.array([rows[own].mean(axis=0) for own in self._members])
+        within = [_squares(rows[own] - mean) for own, mean in zip(self._members, means, strict=True)]
+        apart = set()
+        if self._has_images and len(names) > 2:
+            apart.update(self._people_below(_STANDS_APART, self._nearest_likeness, self.y))
+        if self._is_descriptor and len(names) >= _FEWEST_PEOPLE:
+            spread = sum(own.sum() for own in within) / max(len(rows) - len(names), 1)
+            nearest, isolation = self._isolation(means, spread)
+            apart.update(np.flatnonzero(isolation > _ISOLATED).tolist())
+            has_enough = np.bincount(self.y) >= _FEWEST_PHOTOS_FOR_TWINS
+            for k in np.flatnonzero((isolation < _TWINS) & has_enough & has_enough[nearest]).tolist():
+                if k < nearest[k]:
+                    guard.warn_of_twins(names[k], names[nearest[k]])
+        return self._radii(means, within, sorted(apart), not self._can_estimate(rate))
 
     def judge(
         self,
@@ -122,37 +142,18 @@ class CropGuard(guard.Guard):
                 is_far[best == k] = _squares(self._describe(values[best == k]) - mean) > radius
         return Verdict(margins, is_foreign, is_far)
 
-    def calibrate(
-        self, hold_out: HoldOut, known: HeldOut, names: Sequence[str], rate: float, seed: int
-    ) -> Calibration:
-        scores, caveat = np.zeros(0), None
-        if rate < 1 and len(names) >= _FEWEST_PEOPLE:
-            folds = min(_PEOPLE_FOLDS, len(names))
-            strangers = hold_out(model_selection.grouped_folds(self.y, self.y, folds, seed=seed))
-            if self._tells_twins:
-                self._warn_of_twins(strangers, known, names)
-            scores = np.sort(strangers.scores)[::-1]
+    def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:
+        scores, caveat, people = np.zeros(0), None, len(self._members)
+        if rate < 1 and people >= _FEWEST_PEOPLE:
+            masks = model_selection.grouped_folds(self.y, self.y, min(_PEOPLE_FOLDS, people), seed=seed)
+            scores = np.sort(hold_out(masks).scores)[::-1]
         if rate < 1 and not self._can_estimate(rate):
             caveat = (
                 f"Measuring a false-accept rate of {100 * rate:g}% takes at least {_FEWEST_PEOPLE} "
-                f"people and {math.ceil(1 / rate)} photos, and this model has {len(names)} people "
+                f"people and {math.ceil(1 / rate)} photos, and this model has {people} people "
                 f"and {len(self.y)} photos. It uses a cautious threshold instead."
             )
         return Calibration(scores, guard.ranks_as_rates(len(scores)), np.zeros(0), caveat)
-
-    def _warn_of_twins(self, strangers: HeldOut, known: HeldOut, names: Sequence[str]) -> None:
-        """Names two people who pass for each other, where everybody else is well told apart."""
-        if not (is_right := known.best == known.truth).any():
-            return
-        passes = strangers.scores > np.quantile(known.scores[is_right], 0.1)
-        passed = zip(strangers.truth[passes].tolist(), strangers.best[passes].tolist(), strict=True)
-        needed = np.maximum(np.bincount(self.y) // 2 + 1, _FEWEST_PHOTOS_FOR_TWINS)
-        mostly = {pair for pair, n in collections.Counter(passed).items() if n >= needed[pair[0]]}
-        twins = sorted((a, b) for a, b in mostly if a < b and (b, a) in mostly)
-        others = is_right[~np.isin(known.truth, twins)]
-        if len(others) and others.mean() >= _LEAST_ACCURACY_FOR_TWINS:
-            for a, b in twins:
-                guard.warn_of_twins(names[a], names[b])
 
     def foreign_people(self, values: np.ndarray, y: np.ndarray) -> list[int]:
         # With fewer people than these, every match is held to a cautious radius anyway.

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxface.faces import strangers
 from jaxface.recognizer import guard, similarity
-from jaxface.recognizer.guard import Calibration, HeldOut, HoldOut, Verdict
+from jaxface.recognizer.guard import Calibration, HoldOut, Verdict
 
 LOWEST_RATE = 1e-4
 _OUTSIDERS = 256
@@ -48,14 +48,16 @@ class EmbeddingGuard(guard.Guard):
         never = np.zeros(len(values), bool)
         return Verdict(np.sum(values * self._means[best], axis=1), never, never)
 
-    def calibrate(
-        self, hold_out: HoldOut, known: HeldOut, names: Sequence[str], rate: float, seed: int
-    ) -> Calibration:
+    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+        twin, likeness = similarity.nearest(self._means, self._means, np.arange(len(names)))
+        for one in np.flatnonzero(likeness > _SAME_PERSON).tolist():
+            if one < twin[one]:
+                guard.warn_of_twins(names[one], names[twin[one]])
+        return ()
+
+    def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:
         if rate < LOWEST_RATE:
             raise ValueError(f"false_accept_rate must be at least {LOWEST_RATE:g}, not {rate:g}")
-        twin, likeness = similarity.nearest(self._means, self._means, np.arange(len(names)))
-        for one in np.flatnonzero((likeness > _SAME_PERSON) & (twin > np.arange(len(names)))).tolist():
-            guard.warn_of_twins(names[one], names[twin[one]])
         drawn = strangers.draw(_DRAWS, seed=1)
         scores = similarity.nearest(drawn, self._means)[1] + self._kinship(drawn)
         rates = strangers.real_rate(guard.ranks_as_rates(_DRAWS))

@@ -93,8 +93,7 @@ class Extractor:
     def guard(self, values: np.ndarray, y: np.ndarray, filters: Any, options: Options) -> Guard:
         """Returns what tells the people of a gallery from strangers."""
         describe = functools.partial(self.rows, filters=filters, options=options)
-        # Pixels confuse different people too often to say that two names are one person.
-        return CropGuard(values, y, describe, self.cautious_reach, tells_twins=self.is_descriptor)
+        return CropGuard(values, y, describe, self.cautious_reach, self.is_descriptor)
 
 
 def _crop_and_box(shape: decoding.Shape, picture: decoding.Picture) -> tuple[np.ndarray, ...]:

@@ -58,9 +58,12 @@ class Guard(abc.ABC):
     def first_copies(self, own: np.ndarray) -> np.ndarray:
         """Returns, for some of the gallery's samples, the first of them that each is a copy of."""
 
-    def radii(self, rows: np.ndarray, rate: float) -> tuple[float | None, ...]:
-        """Returns how far a face may be from each person's mean row. None and () are no limit."""
-        return ()
+    @abc.abstractmethod
+    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+        """Warns of two names for one person, and returns each person's radius.
+
+        That is how far a face may be from their mean row, squared. None and () are no limit.
+        """
 
     @abc.abstractmethod
     def judge(
@@ -73,10 +76,8 @@ class Guard(abc.ABC):
         """Judges the classifier's best matches of some samples."""
 
     @abc.abstractmethod
-    def calibrate(
-        self, hold_out: HoldOut, known: HeldOut, names: Sequence[str], rate: float, seed: int
-    ) -> Calibration:
-        """Estimates strangers' scores, and warns of two names for one person."""
+    def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:
+        """Estimates the scores of strangers."""
 
     def doubts(self, names: Sequence[str]) -> dict[int, str]:
         """Returns what is suspect about those of the gallery's samples that look mislabelled."""

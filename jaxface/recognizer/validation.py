@@ -28,7 +28,7 @@ class Validation:
     caveat: str | None  # why the false-accept rate could not be estimated
     rates: tuple[float, ...]  # ascending false-accept rates
     thresholds: tuple[float, ...]  # for each of those
-    radii: tuple[float | None, ...]  # see `Guard.radii`
+    radii: tuple[float | None, ...]  # see `Guard.inspect`
 
     def confidence(self, scores: np.ndarray) -> np.ndarray:
         if self.slope is None or self.intercept is None:
@@ -104,7 +104,7 @@ def validate(
 ) -> Validation:
     """Holds out photos in turn for the accuracy, and has the guard estimate strangers' scores."""
     values, y, rate = guard.values, guard.y, options.false_accept_rate or 1.0
-    radii, is_refused = guard.radii(rows, rate), [np.zeros(0, bool)]
+    radii, is_refused = guard.inspect(rows, names, rate), [np.zeros(0, bool)]
 
     def hold_out(masks: np.ndarray, guarded: bool = False) -> HeldOut:
         results = [(np.zeros(0), y[:0], y[:0])]
@@ -119,7 +119,7 @@ def validate(
         return HeldOut(*map(np.concatenate, zip(*results, strict=True)))
 
     known = hold_out(photo_folds(guard, options.seed), guarded=True)
-    expected = guard.calibrate(hold_out, known, names, rate, options.seed)
+    expected = guard.calibrate(hold_out, rate, options.seed)
     is_right, count = known.best == known.truth, len(expected.strangers)
     right = np.concatenate([known.scores[is_right], expected.known])
     strangers = _evenly(expected.strangers, len(is_right) + len(expected.known))
