@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.benchmarks import adapters, commands, composition, linear_models, recognition, svms
+from experiments.benchmarks import adapters, commands, composition, linear_models, photos, recognition, svms
 from experiments.benchmarks.case import OURS
 from experiments.benchmarks.data import Source
 
-_MODULES = (svms, linear_models, adapters, composition, recognition, commands)
+_MODULES = (svms, linear_models, adapters, composition, recognition, photos, commands)
 CASES = {name: case for module in _MODULES for name, case in module.CASES.items()}
 _SECONDS_OF_REPEATS = 2.0
 _TOO_SLOW_TO_REPEAT = 5.0

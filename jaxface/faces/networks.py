@@ -73,8 +73,19 @@ def _downloaded(file: _File) -> Path:
         ) from None
 
 
+def _folder(given: PathLike | None) -> Path | None:
+    given = given or os.environ.get("JAXFACE_MODEL_DIR")
+    return as_path(given) if given else None
+
+
+def path_of(file: _File, folder: PathLike | None = None) -> Path:
+    """Returns where one of the `FILES` is, after any download."""
+    folder = _folder(folder)
+    return _downloaded(file) if folder is None else folder / file.name
+
+
 def _checked(file: _File, folder: Path | None) -> bytes:
-    path = _downloaded(file) if folder is None else folder / file.name
+    path = path_of(file, folder)
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing; {_advice(folder)}")
     if hashlib.sha256(content := path.read_bytes()).hexdigest() != file.sha256:
@@ -121,5 +132,4 @@ def load_networks(folder: PathLike | None = None) -> Networks:
         FileNotFoundError: If they are not there. The message says which files to put where.
         ValueError: If a file is not the published one.
     """
-    folder = folder or os.environ.get("JAXFACE_MODEL_DIR")
-    return _load(as_path(folder) if folder else None)
+    return _load(_folder(folder))

@@ -1,6 +1,7 @@
 """From photos to the faces in them: their boxes, landmarks and embeddings."""
 
 import functools
+import threading
 from typing import Any, NamedTuple
 
 import jax
@@ -18,11 +19,11 @@ from jaxface.io.decoding import Picture
 from jaxface.io.gathering import gather
 from jaxface.io.streaming import Reader
 
-_LEAST_SHARPNESS = 0.7  # A face is cut from an image with this many pixels for each of the crop's.
-# Faces embedded in one call. A CPU is fastest when each core has a few that fit in its cache.
-_CPU_BATCH, _ACCELERATOR_BATCH = 2, 64
+_LEAST_SHARPNESS = 0.6  # A face is cut from an image with this many pixels for each of the crop's.
+_CPU_BATCH, _ACCELERATOR_BATCH = 4, 64  # faces embedded in one call
 
-_embed_batch = jax.jit(jax.vmap(sface.embed, (None, 0)))
+_embed_in_turn = jax.jit(sface.embed_in_turn)
+_embed_together = jax.jit(jax.vmap(sface.embed, (None, 0)))
 
 
 class Faces(NamedTuple):
@@ -33,6 +34,7 @@ class Faces(NamedTuple):
     boxes: np.ndarray  # [F, 4] left, top, right, bottom, in the upright photo's pixels
     landmarks: np.ndarray  # [F, 5, 2]
     embeddings: np.ndarray  # [F, 128] of unit length
+    is_cut: np.ndarray  # [F] whether the photo's edge cuts the face, which blurs its embedding
 
 
 def _aligned(decoded: scanning.Decoded, landmarks: np.ndarray) -> np.ndarray:
@@ -56,7 +58,8 @@ def _prominence(found: Detections, size: tuple[int, int]) -> np.ndarray:
     return found.sizes * np.exp(-np.sum(off_centre**2, axis=1))
 
 
-def _cut_out(networks: Networks, picture: Picture) -> tuple[Detections, list[np.ndarray]]:
+def _cut_out(networks: Networks, picture: Picture) -> tuple[Detections, np.ndarray, list[Any]]:
+    """Returns a photo's faces, whether its edge cuts each, and their aligned crops."""
     height, width = decoding.upright_shape(picture)
     sharpest: tuple[Any, float] = (None, 0.0)
 
@@ -72,17 +75,39 @@ def _cut_out(networks: Networks, picture: Picture) -> tuple[Detections, list[np.
     found = found._replace(boxes=np.clip(found.boxes, 0, (width, height) * 2))
     found = found.take(found.sizes > 0)
     found = found.take(np.argsort(-_prominence(found, (width, height))))
-    return found, [_aligned(decoded, landmarks) for landmarks in found.landmarks]
+    is_cut = np.any((found.boxes == 0) | (found.boxes == (width, height) * 2), axis=1)
+    return found, is_cut, [_aligned(decoded, landmarks) for landmarks in found.landmarks]
 
 
-def _embedded(networks: Networks, crops: list[np.ndarray]) -> list[np.ndarray]:
-    size = _CPU_BATCH if chunks.on_cpu() else _ACCELERATOR_BATCH
+class _Queue:
+    """Gathers faces from all threads into full batches, which the thread that fills one embeds."""
 
-    def embed(start: int) -> np.ndarray:
-        batch = np.stack(crops[start : start + size])
-        return np.array(_embed_batch(networks.embedder, arrays.pad_rows(batch, size)))[: len(batch)]
+    def __init__(self, embedder: sface.Embedder) -> None:
+        on_cpu = chunks.on_cpu()
+        self._embed = functools.partial(_embed_in_turn if on_cpu else _embed_together, embedder)
+        self._size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._lock = threading.Lock()
 
-    return chunks.in_threads(embed, range(0, len(crops), size))
+    def add(self, crops: list[np.ndarray]) -> np.ndarray:
+        """Returns the array [F, 128] that will hold these faces' embeddings after `finish`."""
+        embeddings = np.empty((len(crops), sface.SIZE), np.float32)
+        with self._lock:
+            self._waiting += zip(crops, embeddings, strict=True)
+            full = len(self._waiting) // self._size * self._size
+            ready, self._waiting = self._waiting[:full], self._waiting[full:]
+        self._run(ready)
+        return embeddings
+
+    def finish(self) -> None:
+        self._run(self._waiting)
+
+    def _run(self, faces: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        for start in range(0, len(faces), self._size):
+            crops, places = zip(*faces[start : start + self._size], strict=True)
+            results = np.asarray(self._embed(arrays.pad_rows(np.stack(crops), self._size)))
+            for place, embedding in zip(places, results, strict=False):
+                place[:] = embedding
 
 
 def faces_in(data: Dataset, reader: Reader) -> tuple[list[int], Faces]:
@@ -93,17 +118,19 @@ def faces_in(data: Dataset, reader: Reader) -> tuple[list[int], Faces]:
             "if these are flattened images, give --image_shape"
         )
     networks = load_networks()
-    found: dict[int, Detections] = {}
-    embeddings = [np.zeros((0, sface.SIZE), np.float32)]
-    for batch in reader.batches(functools.partial(_cut_out, networks), data, "Finding faces"):
-        found |= {i: faces for i, (faces, _) in batch.items()}
-        embeddings += _embedded(networks, [crop for _, crops in batch.values() for crop in crops])
+    queue = _Queue(networks.embedder)
+
+    def faces_of(picture: Picture) -> tuple[np.ndarray, ...]:
+        found, is_cut, crops = _cut_out(networks, picture)
+        return found.boxes, found.landmarks, queue.add(crops), is_cut
+
+    found = reader.each(faces_of, data, "Finding faces")
+    queue.finish()
+    none = np.zeros((0, 4)), np.zeros((0, 5, 2)), queue.add([]), np.zeros(0, bool)
     return list(found), Faces(
         [data.sources[i] for i in found],
-        np.repeat(np.arange(len(found)), [len(faces.scores) for faces in found.values()]),
-        np.concatenate([np.zeros((0, 4)), *(faces.boxes for faces in found.values())]),
-        np.concatenate([np.zeros((0, 5, 2)), *(faces.landmarks for faces in found.values())]),
-        np.concatenate(embeddings),
+        np.repeat(np.arange(len(found)), [len(boxes) for boxes, *_ in found.values()]),
+        *map(np.concatenate, zip(none, *found.values(), strict=True)),
     )
 
 

@@ -18,11 +18,13 @@ from jaxface.faces.yunet import LEAST_SCORE, Detector
 
 # Sizes are (width, height), as in Pillow.
 WIDE = (640, 480)
-_TILE = (256, 256)
-_TILE_OVERLAP = 64
-_FRAMED_SIDE = 170  # of a photo that is given a border within a tile
+_TILE = (192, 192)
+_TILE_OVERLAP = 48
+_LARGEST_SMALL_PHOTO = 288  # Up to this side, a photo is shrunk to one tile.
+_FRAMED_SIDE = 128  # of a photo that is given a border within a tile
 _HINT_SCORE = 0.3
 _SMALL_FACE, _LARGE_FACE = 24, 240  # Between these sizes in pixels, landmarks are accurate.
+_STRIP = 2.5  # A photo this many times longer than it is wide is shrunk too much by one pass.
 _MOST_HINTS = 6  # With more, the photo may be of a crowd.
 
 # A scale -> the photo at about that scale or larger, and its true scale.
@@ -38,7 +40,8 @@ def _joined(parts: list[Detections]) -> Detections:
 def _resized(decoded: Decoded, scale: float) -> Image.Image:
     image, has = decoded(scale)
     size = [max(round(side * scale / has), 1) for side in image.size]
-    return image.resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
+    method = Image.Resampling.BOX if 1.5 * scale < has else Image.Resampling.BILINEAR
+    return image.resize((size[0], size[1]), method)
 
 
 def _look(
@@ -47,7 +50,7 @@ def _look(
     """Returns the faces and hints of faces in a window of an image, in the photo's own pixels."""
     left, top = corner.tolist()
     window = np.asarray(image.crop((left, top, left + size[0], top + size[1])))
-    found = jax.device_get(_candidates(detector, window))
+    found = Detections(*map(np.asarray, _candidates(detector, window)))
     likely = np.flatnonzero(found.scores >= _HINT_SCORE)
     found = found.take(likely[np.argsort(-found.scores[likely])])
     found = boxes.merge_overlapping(found, _HINT_SCORE)
@@ -80,21 +83,26 @@ def _best_of(passes: list[tuple[float, Detections]]) -> Detections:
     kept: list[int] = []
     for i in np.argsort(misfit - found.scores).tolist():
         if found.scores[i] >= LEAST_SCORE:
-            overlaps = boxes.overlaps(found.boxes[[i]], found.boxes[kept])
-            kept += [i] * bool((overlaps <= boxes.SAME_FACE).all())
+            if not kept or boxes.overlaps(found.boxes[[i]], found.boxes[kept]).max() <= boxes.SAME_FACE:
+                kept.append(i)
     return found.take(np.array(kept, int))
+
+
+def _largest(passes: list[tuple[float, Detections]]) -> float:
+    """Returns the size of the largest face found, or zero."""
+    sizes = (faces.sizes[faces.scores >= LEAST_SCORE].max(initial=0) for _, faces in passes)
+    return max(sizes, default=0)
 
 
 def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detections:
     """Returns the faces in a photo of a size (width, height), in its own pixels."""
     passes: list[tuple[float, Detections]] = []
     if max(size) > _FRAMED_SIDE:
-        canvas = _TILE if max(size) <= _TILE[0] else WIDE if size[0] >= size[1] else WIDE[::-1]
+        canvas = _TILE if max(size) <= _LARGEST_SMALL_PHOTO else WIDE if size[0] >= size[1] else WIDE[::-1]
         scale = min(1, *np.divide(canvas, size))
         image = _resized(decoded, scale)
         passes.append((scale, _look(detector, image, scale, np.zeros(2, int), canvas)))
-    faces = _best_of(passes) if passes else None
-    if faces is None or not len(faces.scores) or faces.sizes.max() > 0.6 * min(size):
+    if not 0 < _largest(passes) < 0.6 * min(size):
         scale = _FRAMED_SIDE / max(size)
         image = _resized(decoded, scale)
         corner = np.subtract(image.size, _TILE) // 2
@@ -103,8 +111,8 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
     for level in itertools.count():
         small = latest.take(latest.sizes * scale < _SMALL_FACE)
         is_crowd = len(small.scores) > _MOST_HINTS or np.sum(small.scores >= LEAST_SCORE) > 1
-        is_strip = min(size) * scale < _TILE[1]
-        is_empty = level == 0 and not len(_best_of(passes).scores)
+        is_strip = max(size) > _STRIP * min(size) and level == 0
+        is_empty = level == 0 and not _largest(passes)
         everywhere = is_crowd or is_strip or is_empty
         if scale >= 1 or not (everywhere or len(small.scores)):
             break

@@ -1,22 +1,21 @@
-"""Runs a function over many photos on all cores, a few at a time, and names the damaged."""
+"""Runs a function over many photos on all cores, and names the damaged."""
 
 import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tqdm
 
-from jaxface._host import chunks, threads
+from jaxface._host import chunks
 from jaxface.io import decoding, images
 from jaxface.io.dataset import Dataset
 from jaxface.io.decoding import Picture, Shape
 
 LONGEST_SIDE = 256  # of photos read with no shape given
-_PHOTOS_PER_CORE = 32
 _MOST_HEADERS = 500
 
 
@@ -38,10 +37,10 @@ class Reader:
     progress: bool = False
     on_skip: Callable[[str], None] = _warn
 
-    def batches(
+    def each(
         self, function: Callable[[Picture], Any], data: Dataset, title: str = "Reading"
-    ) -> Iterator[dict[int, Any]]:
-        """Yields the results for a few photos at a time, by their places in `data`.
+    ) -> dict[int, Any]:
+        """Returns the result for each photo, by its place in `data`.
 
         Raises:
             ValueError: At the end, if photos were damaged. The message names them all.
@@ -59,21 +58,10 @@ class Reader:
                 faults[i] = f"{data.sources[i]} ({error.cause})"
             bar.update()
 
-        count, step = len(data.x), _PHOTOS_PER_CORE * threads.cores()
-        bar = tqdm.tqdm(
-            total=count,
-            desc=title,
-            unit="photo",
-            delay=1,
-            smoothing=0,
-            mininterval=0.5,
-            disable=not self.progress,
-        )
-        with bar:
-            for start in range(0, count, step):
-                with decoding.quiet_pillow():
-                    chunks.in_threads(attempt, range(start, min(start + step, count)))
-                yield {i: results.pop(i) for i in sorted(results)}
+        count, hidden = len(data.x), not self.progress
+        bar = tqdm.tqdm(total=count, desc=title, unit="photo", delay=1, smoothing=0.05, disable=hidden)
+        with bar, decoding.quiet_pillow():
+            chunks.in_threads(attempt, range(count))
         problems = [faults[i] for i in sorted(faults)]
         if problems and not self.skip_unreadable:
             raise ValueError(
@@ -82,16 +70,7 @@ class Reader:
             )
         for problem in problems:
             self.on_skip(problem)
-
-    def each(
-        self, function: Callable[[Picture], Any], data: Dataset, title: str = "Reading"
-    ) -> dict[int, Any]:
-        """Returns all that `batches` yields."""
-        return {
-            i: result
-            for batch in self.batches(function, data, title)
-            for i, result in batch.items()
-        }
+        return dict(sorted(results.items()))
 
 
 def sample(function: Callable[[Picture], Any], pictures: np.ndarray, most: int) -> list[Any]:

@@ -22,6 +22,8 @@ from jaxface.recognizer.extractors import Samples
 from jaxface.recognizer.recognizer import Recognizer
 
 _SAME_FACE = 0.999
+_SPECK = 24  # An unnamed face in the background that has fewer pixels a side gets no folder.
+_TRUST_IN_CUT_FACES = 0.7  # scales the similarities of background faces that the edge cuts
 _LONGEST_NAME = 200  # bytes, which leaves file systems room for a number
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -71,26 +73,27 @@ def _names_by_model(recognizer: Recognizer, samples: Samples, rate: float | None
 
 
 def _homes(
-    faces: np.ndarray, names: list[str | None], recorded: dict[str, np.ndarray], taken: set[str]
-) -> list[str]:
+    found: photos.Faces, names: list[str | None], recorded: dict[str, np.ndarray], taken: set[str]
+) -> list[str | None]:
     """Returns each face's folder: its person's, the one it went to before, or its cluster's."""
-    homes = [name and folder_name(name) for name in names]
+    faces, homes = found.embeddings, [name and folder_name(name) for name in names]
     earlier = [name for name, own in recorded.items() for _ in own]
     before, likeness = similarity.nearest(faces, np.vstack([faces[:0], *recorded.values()]))
     for i in np.flatnonzero(likeness > _SAME_FACE).tolist():
         homes[i] = homes[i] or earlier[before[i]]
-    new = [i for i, home in enumerate(homes) if home is None]
-    groups = clustering.cluster(faces[new], list(recorded.values()))
-    titles, taken = (
-        dict(enumerate(recorded)),
-        {name.casefold() for name in (*taken, *filter(None, homes))},
-    )
+    is_bystander = np.diff(found.photo, prepend=-1) == 0
+    is_speck = is_bystander & (np.prod(found.boxes[:, 2:] - found.boxes[:, :2], axis=1) < _SPECK**2)
+    new = [i for i, home in enumerate(homes) if home is None and not is_speck[i]]
+    trust = np.where(is_bystander & found.is_cut, np.float32(_TRUST_IN_CUT_FACES), 1)[:, None]
+    groups = clustering.cluster((faces * trust)[new], list(recorded.values())).tolist()
+    titles = dict(enumerate(recorded))
+    taken = {name.casefold() for name in (*taken, *filter(None, homes))}
     free = (title for n in itertools.count(1) if (title := f"person_{n:03}") not in taken)
-    for group, _ in collections.Counter(groups.tolist()).most_common():
+    for group, _ in collections.Counter(groups).most_common():
         titles[group] = titles.get(group) or next(free)
-    for i, group in zip(new, groups.tolist(), strict=True):
+    for i, group in zip(new, groups, strict=True):
         homes[i] = titles[group]
-    return [str(home) for home in homes]
+    return homes
 
 
 def _fill(root: Path, belonging: dict[str, list[Path]], progress: bool) -> int:
@@ -158,10 +161,11 @@ def sort(
         existing = {unicodedata.normalize("NFC", p.name): p for p in folders.entries(root)}
         records = {path.name: sorted_faces.read(path) for path in existing.values()}
         recorded = {name: faces for name, faces in records.items() if len(faces)}
-        homes = _homes(found.embeddings, names, recorded, set(existing))
+        homes = _homes(found, names, recorded, set(existing))
         members = collections.defaultdict(list)
         for face, home in enumerate(homes):
-            members[existing[home].name if home in existing else home].append(face)
+            if home is not None:
+                members[existing[home].name if home in existing else home].append(face)
         for home, own in members.items():
             faces, before = found.embeddings[own], sorted_faces.read(root / home)
             if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
