@@ -5,10 +5,11 @@ import os
 import jax
 import pytest
 
-from jaxface import io
+from jaxface import faces, io
 
 # The suite's time goes on compiling small programs, and LLVM's optimiser is a third of that.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,6 +21,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def orl():
     return io.load_orl()
+
+
+@pytest.fixture(scope="session")
+def networks():
+    if not os.environ.get("JAXFACE_MODEL_DIR"):
+        pytest.skip("it needs the pretrained networks; set JAXFACE_MODEL_DIR to their folder")
+    return faces.load_networks()
 
 
 @pytest.fixture

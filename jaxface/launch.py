@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from absl import app, flags
+from jax.experimental import multihost_utils
 
 from jaxface import compilation_cache, plots
+from jaxface._math import arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,19 @@ class Run:
         if jax.process_index() == 0:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text, encoding="utf-8")
+
+    def share(self, count: int) -> slice:
+        """Returns which of `count` items are this process's to read."""
+        edges = np.linspace(0, count, jax.process_count() + 1).astype(int)
+        return slice(*edges[jax.process_index() :][:2].tolist())
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows of all processes, joined in order."""
+        if jax.process_count() == 1:
+            return rows
+        counts = multihost_utils.process_allgather(np.int32(len(rows)))
+        padded = multihost_utils.process_allgather(arrays.pad_rows(rows, int(counts.max())))
+        return np.concatenate([part[:count] for part, count in zip(padded, counts, strict=True)])
 
     def draw(self, name: str, figure: plots.Figure) -> None:
         if jax.process_index() == 0:

@@ -1,6 +1,7 @@
 """Each experiment, at a small size, from its flag file."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sklearn.svm import SVC
 from experiments.benchmarks import page, svms
 from jaxface.io import named
 from tests.helpers import blobs, idx_bytes, libsvm_objectives, run_python
+from tests.portraits import scene
 
 
 @pytest.fixture
@@ -94,3 +96,36 @@ def test_benchmark_page_voids_a_worse_answer(objective, verdict):
     assert verdict in page.render(
         {"a": {"title": "A", "target": "", "machine": "", "contestants": contestants}}
     )
+
+
+def test_lfw(run, networks, orl, tmp_path):
+    for i in (0, 2, 6, 40, 41, 42, 170, 171, 172, 250, 310):
+        (folder := tmp_path / ("people" if i < 200 else "strangers") / f"s{i // 10}").mkdir(
+            parents=True, exist_ok=True
+        )
+        scene([orl.x[i]], [(75, 64, 100)], (250, 250)).save(folder / f"{i}.jpg")
+    folders = [f"--{name}={tmp_path / name}" for name in ("people", "strangers")]
+    results = run("lfw", *folders, "--albums=3x2", "--repeats=1", "--features=network,patches")
+    assert results["network"]["albums"]["3x2"] == {
+        "accuracy": 1,
+        "named_rightly": 1,
+        "false_accept_rate": 0,
+    }
+    assert results["patches"]["verification_accuracy"] > 0.6 and results["environment"]["devices"]
+
+
+def test_a_run_from_saved_flags_spares_the_earlier_run(tmp_path, monkeypatch):
+    (tmp_path / "trial.py").write_text("""
+from absl import flags
+from jaxface import launch
+KINDS = flags.DEFINE_multi_string("kind", ["a"], "")
+launch.main(lambda run: {"kinds": KINDS.value})
+""")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    monkeypatch.chdir(tmp_path)
+    run_python("trial.py", "--kind=b", "--kind=c")
+    run_python("trial.py", "--flagfile=results/trial/flags.txt", "--kind=d")
+    saved = [
+        json.loads(path.read_text())["kinds"] for path in sorted(tmp_path.glob("results/*/*.json"))
+    ]
+    assert saved == [["b", "c"], ["d"]]

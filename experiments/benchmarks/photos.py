@@ -64,14 +64,18 @@ def _opencv(threads: int, paths: list[Path]) -> Entry:
 
     def embeddings(path: Path) -> list[Any]:
         if not hasattr(own, "detector"):
-            own.detector = cv2.FaceDetectorYN.create(str(detector_file), "", (32, 32), yunet.LEAST_SCORE)
+            own.detector = cv2.FaceDetectorYN.create(
+                str(detector_file), "", (32, 32), yunet.LEAST_SCORE
+            )
             own.embedder = cv2.FaceRecognizerSF.create(runnable, "")
         photo: Any = cv2.imread(str(path))
         scale = min(_LONGEST_SIDE / max(photo.shape), 1)
         small = cv2.resize(photo, None, fx=scale, fy=scale)
         own.detector.setInputSize(small.shape[1::-1])
         found = own.detector.detect(small)[1]
-        crops = (own.embedder.alignCrop(photo, face / scale) for face in (() if found is None else found))
+        crops = (
+            own.embedder.alignCrop(photo, face / scale) for face in (() if found is None else found)
+        )
         return [own.embedder.feature(crop) for crop in crops]
 
     return _entry(lambda: sum(map(len, pool.map(embeddings, paths))), paths)
@@ -93,7 +97,12 @@ def _dlib_models() -> tuple[Any, ...]:
 def _dlib_faces(path: Path) -> int:
     """Takes the steps of face_recognition's defaults."""
     (detect, landmarks, embedder), photo = _dlib_models(), np.array(Image.open(path).convert("RGB"))
-    return len([embedder.compute_face_descriptor(photo, landmarks(photo, box), 1) for box in detect(photo, 1)])
+    return len(
+        [
+            embedder.compute_face_descriptor(photo, landmarks(photo, box), 1)
+            for box in detect(photo, 1)
+        ]
+    )
 
 
 def _dlib(paths: list[Path]) -> Entry:
@@ -108,6 +117,10 @@ _CONTESTANTS: dict[str, Callable[[Any], Entry]] = {
     "OpenCV, a copy on each core": functools.partial(_opencv, os.cpu_count() or 1),
 }
 CASES = {
-    "photos_lfw": Case("Find and embed faces, 150 LFW photos", _lfw, _CONTESTANTS | {"dlib on each core": _dlib}),
-    "photos_12mp": Case("Find and embed faces, 12 photos of 12 megapixels", _twelve_megapixels, _CONTESTANTS),
+    "photos_lfw": Case(
+        "Find and embed faces, 150 LFW photos", _lfw, _CONTESTANTS | {"dlib on each core": _dlib}
+    ),
+    "photos_12mp": Case(
+        "Find and embed faces, 12 photos of 12 megapixels", _twelve_megapixels, _CONTESTANTS
+    ),
 }

@@ -12,7 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from experiments.benchmarks import adapters, commands, composition, linear_models, photos, recognition, svms
+from experiments.benchmarks import (
+    adapters,
+    commands,
+    composition,
+    linear_models,
+    photos,
+    recognition,
+    svms,
+)
 from experiments.benchmarks.case import OURS
 from experiments.benchmarks.data import Source
 

@@ -83,7 +83,10 @@ def _best_of(passes: list[tuple[float, Detections]]) -> Detections:
     kept: list[int] = []
     for i in np.argsort(misfit - found.scores).tolist():
         if found.scores[i] >= LEAST_SCORE:
-            if not kept or boxes.overlaps(found.boxes[[i]], found.boxes[kept]).max() <= boxes.SAME_FACE:
+            if (
+                not kept
+                or boxes.overlaps(found.boxes[[i]], found.boxes[kept]).max() <= boxes.SAME_FACE
+            ):
                 kept.append(i)
     return found.take(np.array(kept, int))
 
@@ -98,7 +101,13 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
     """Returns the faces in a photo of a size (width, height), in its own pixels."""
     passes: list[tuple[float, Detections]] = []
     if max(size) > _FRAMED_SIDE:
-        canvas = _TILE if max(size) <= _LARGEST_SMALL_PHOTO else WIDE if size[0] >= size[1] else WIDE[::-1]
+        canvas = (
+            _TILE
+            if max(size) <= _LARGEST_SMALL_PHOTO
+            else WIDE
+            if size[0] >= size[1]
+            else WIDE[::-1]
+        )
         scale = min(1, *np.divide(canvas, size))
         image = _resized(decoded, scale)
         passes.append((scale, _look(detector, image, scale, np.zeros(2, int), canvas)))
@@ -111,7 +120,7 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
     for level in itertools.count():
         small = latest.take(latest.sizes * scale < _SMALL_FACE)
         is_crowd = len(small.scores) > _MOST_HINTS or np.sum(small.scores >= LEAST_SCORE) > 1
-        is_strip = max(size) > _STRIP * min(size) and level == 0
+        is_strip = max(size) > _STRIP * min(size) and scale * min(size) < WIDE[1]
         is_empty = level == 0 and not _largest(passes)
         everywhere = is_crowd or is_strip or is_empty
         if scale >= 1 or not (everywhere or len(small.scores)):

@@ -59,7 +59,9 @@ class Reader:
             bar.update()
 
         count, hidden = len(data.x), not self.progress
-        bar = tqdm.tqdm(total=count, desc=title, unit="photo", delay=1, smoothing=0.05, disable=hidden)
+        bar = tqdm.tqdm(
+            total=count, desc=title, unit="photo", delay=1, smoothing=0.05, disable=hidden
+        )
         with bar, decoding.quiet_pillow():
             chunks.in_threads(attempt, range(count))
         problems = [faults[i] for i in sorted(faults)]

@@ -32,7 +32,9 @@ def cluster(faces: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     least = _SAME_PERSON + _RISE * np.log(max((len(faces) + sum(counts)) / _USUAL_FACES, 1))
     for batch in np.array_split(np.arange(len(faces)), max(-(-len(faces) // _FACES_AT_ONCE), 1)):
         found = [
-            batch[own] for own in similarity.members(_average_linkage(faces[batch], least)) if len(own)
+            batch[own]
+            for own in similarity.members(_average_linkage(faces[batch], least))
+            if len(own)
         ]
         # The product of two groups' means is the mean cosine of their faces.
         means = np.reshape([faces[own].mean(axis=0) for own in found], (-1, faces.shape[1]))

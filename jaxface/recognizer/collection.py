@@ -17,11 +17,11 @@ DEFAULTS = Options()
 
 @dataclasses.dataclass(frozen=True)
 class Collection:
-    """One face or row of each labelled input. `train`, `tune` and `enroll` take it as data."""
+    """One face or row of each labelled input. Whatever takes labelled data takes this too."""
 
     options: Options  # with every default decided
     data: Dataset  # whose `x` is in the gallery's form
-    boxes: np.ndarray | None  # [N, 4]
+    boxes: np.ndarray | None = None  # [N, 4]
 
     def repeats_in(self, recognizer: Recognizer) -> np.ndarray:
         """Returns whether the recogniser has each of these photos [N] already."""

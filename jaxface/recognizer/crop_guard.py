@@ -45,7 +45,9 @@ class CropGuard(guard.Guard):
         self._members, self._has_images = similarity.members(y), values.ndim == 3
 
     def of_part(self, kept: np.ndarray) -> "CropGuard":
-        part = CropGuard(self.values[kept], self.y[kept], self._describe, self._reach, self._is_descriptor)
+        part = CropGuard(
+            self.values[kept], self.y[kept], self._describe, self._reach, self._is_descriptor
+        )
         if self._has_images:
             part._outlines = self._outlines[kept]
         return part
@@ -107,11 +109,15 @@ class CropGuard(guard.Guard):
             radii[k] = min(radius, _OWN_REACH * float(own) or radius)
         return tuple(radii) if everybody or apart else ()
 
-    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+    def inspect(
+        self, rows: np.ndarray, names: Sequence[str], rate: float
+    ) -> tuple[float | None, ...]:
         if rate == 1:
             return ()
         means = np.array([rows[own].mean(axis=0) for own in self._members])
-        within = [_squares(rows[own] - mean) for own, mean in zip(self._members, means, strict=True)]
+        within = [
+            _squares(rows[own] - mean) for own, mean in zip(self._members, means, strict=True)
+        ]
         apart = set()
         if self._has_images and len(names) > 2:
             apart.update(self._people_below(_STANDS_APART, self._nearest_likeness, self.y))
@@ -120,7 +126,9 @@ class CropGuard(guard.Guard):
             nearest, isolation = self._isolation(means, spread)
             apart.update(np.flatnonzero(isolation > _ISOLATED).tolist())
             has_enough = np.bincount(self.y) >= _FEWEST_PHOTOS_FOR_TWINS
-            for k in np.flatnonzero((isolation < _TWINS) & has_enough & has_enough[nearest]).tolist():
+            for k in np.flatnonzero(
+                (isolation < _TWINS) & has_enough & has_enough[nearest]
+            ).tolist():
                 if k < nearest[k]:
                     guard.warn_of_twins(names[k], names[nearest[k]])
         return self._radii(means, within, sorted(apart), not self._can_estimate(rate))
@@ -145,7 +153,9 @@ class CropGuard(guard.Guard):
     def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:
         scores, caveat, people = np.zeros(0), None, len(self._members)
         if rate < 1 and people >= _FEWEST_PEOPLE:
-            masks = model_selection.grouped_folds(self.y, self.y, min(_PEOPLE_FOLDS, people), seed=seed)
+            masks = model_selection.grouped_folds(
+                self.y, self.y, min(_PEOPLE_FOLDS, people), seed=seed
+            )
             scores = np.sort(hold_out(masks).scores)[::-1]
         if rate < 1 and not self._can_estimate(rate):
             caveat = (

@@ -48,7 +48,9 @@ class EmbeddingGuard(guard.Guard):
         never = np.zeros(len(values), bool)
         return Verdict(np.sum(values * self._means[best], axis=1), never, never)
 
-    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+    def inspect(
+        self, rows: np.ndarray, names: Sequence[str], rate: float
+    ) -> tuple[float | None, ...]:
         twin, likeness = similarity.nearest(self._means, self._means, np.arange(len(names)))
         for one in np.flatnonzero(likeness > _SAME_PERSON).tolist():
             if one < twin[one]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxface import metrics
 from jaxface.io import Dataset, streaming
 from jaxface.recognizer import collection, prediction
+from jaxface.recognizer.extractors import Samples
 from jaxface.recognizer.prediction import Matches
 from jaxface.recognizer.recognizer import Recognizer
 
@@ -123,13 +124,16 @@ def evaluate(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Evaluation:
-    """Predicts labelled data: a path or a data set, or a list of them. See `predict`.
+    """Predicts labelled data: a path or a data set, a list of them, or a `Collection`. See `predict`.
 
     Of a photo's several faces, the one that `enroll` would take is judged.
     """
     threshold = prediction.threshold_for(recognizer, false_accept_rate)
-    data = recognizer.gather(data, labelled=True)
-    samples = recognizer.samples(data, streaming.Reader(skip_unreadable, progress))
+    if isinstance(data, collection.Collection):
+        samples = Samples(data.data, np.arange(len(data.data.x)), data.data.x, None)
+    else:
+        data = recognizer.gather(data, labelled=True)
+        samples = recognizer.samples(data, streaming.Reader(skip_unreadable, progress))
     samples = samples.take(collection.chosen_samples(samples, recognizer))
     matches = prediction.match(recognizer, samples, threshold, progress)
     index: dict[Any, int] = {name: i for i, name in enumerate(recognizer.names)}

@@ -59,7 +59,9 @@ class Guard(abc.ABC):
         """Returns, for some of the gallery's samples, the first of them that each is a copy of."""
 
     @abc.abstractmethod
-    def inspect(self, rows: np.ndarray, names: Sequence[str], rate: float) -> tuple[float | None, ...]:
+    def inspect(
+        self, rows: np.ndarray, names: Sequence[str], rate: float
+    ) -> tuple[float | None, ...]:
         """Warns of two names for one person, and returns each person's radius.
 
         That is how far a face may be from their mean row, squared. None and () are no limit.

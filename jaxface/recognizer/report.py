@@ -99,7 +99,7 @@ def _gallery(evaluation: Evaluation, rows: np.ndarray, explanation: str) -> str:
     data, matches, labels, figures = evaluation.data, evaluation.matches, evaluation.data.labels, []
     for row in rows[:_MOST_PHOTOS]:
         pictures, best = "", escape(matches.best_match[row] or "")
-        if evaluation.recognizer.takes_photos:
+        if data.x.ndim != 2:
             pictures = _thumbnail(data.x[row], matches.box[row])
             pictures += _portrait(evaluation, evaluation.best[row]) if evaluation.named[row] else ""
         who = escape(labels[row]) + " (a stranger)" * bool(evaluation.truth[row] < 0)

@@ -1,14 +1,16 @@
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
+import threading
 import unicodedata
 
 import pytest
 from PIL import Image
 
-from jaxface import cli
+from jaxface import cli, io, recognizer
 from tests.helpers import run_python
 
 NAMES = ["Ann Lee", "José", "山田", "=1+1", "$x$", "<b>", "-x", "unknown", "s9", "s10"]
@@ -18,19 +20,6 @@ def write_people(folder, faces, names):
     for number, (photo, person) in enumerate(zip(faces.x, faces.y, strict=True)):
         (path := folder / names[person] / f"{number}.png").parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(photo).save(path)
-
-
-@pytest.fixture
-def jaxface(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxface.compilation_cache.enable", lambda: None)
-
-    def run(*arguments, status=0):
-        assert cli.main([str(argument) for argument in arguments]) == status
-        captured = capsys.readouterr()
-        return captured.err if status else captured.out
-
-    return run
 
 
 @pytest.fixture
@@ -50,7 +39,7 @@ def test_a_whole_life_of_a_model(jaxface, folders, tmp_path):
         jaxface("predict", "test/new", "train/José/5.png", "--model=faces.npz", "--format=json")
     )
     assert [answer["label"] for answer in answers] == [None] * 5 + ["José"]
-    assert list(answers[0]) == ["input", "label", "best_match", "confidence"]
+    assert list(answers[0]) == ["input", "label", "best_match", "confidence", "box", "note"]
     rows = list(
         csv.DictReader(
             jaxface("predict", "train", "--model=faces.npz", "--format=csv").splitlines()
@@ -77,7 +66,54 @@ def test_a_whole_life_of_a_model(jaxface, folders, tmp_path):
         "enroll", "test/new", "--name=Zed", "--model=faces.npz"
     )
     assert jaxface("predict", "test/new", "--model=faces.npz").count("Zed") == 10
+    assert "enrolled photos of 'Zed'" in jaxface("train", "train", "--model=faces.npz", status=1)
     assert "10 people, 50 photos" in jaxface("forget", "Zed", "--model=faces.npz")
+    jaxface("evaluate", "train", "--model=faces.npz")
+    assert "trained on 50 of these 50 photos" in jaxface.notes
+    table = jaxface("predict", "test/new", "train/unknown", "--model=faces.npz").splitlines()
+    assert [line.split()[1] for line in table[1:]] == ["unknown"] * 5 + ['"unknown"'] * 5
+
+
+def test_flags_go_anywhere_and_a_tilde_is_the_home_folder(jaxface, folders, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "flags").write_text("--model=~/train\n")
+    jaxface("--flagfile=flags", "--no-mirror", "train", "train", "--skip-unreadable")
+    assert not (tmp_path / "~").exists() and not recognizer.load("~/train").options.mirror
+    monkeypatch.chdir("home")
+    printed = jaxface("--model", "train", "predict", "../test/s9", "--format", "csv", "../test/s10")
+    assert len(printed.splitlines()) == 11
+    assert "9 people" in jaxface("forget", "--model=train", "--", "-x")
+    with pytest.raises(SystemExit, match=r"^$"):
+        cli.main(["--version"])
+
+
+def test_train_waits_for_an_enrolment_and_then_spares_it(jaxface, folders):
+    jaxface("train", "train", "--model=m")
+    statuses = []
+    training = threading.Thread(
+        target=lambda: statuses.append(cli.main(["train", "train", "--model=m"]))
+    )
+    with io.locked("m"):
+        training.start()
+        enrolled = recognizer.enroll(recognizer.load("m"), "test/new", name="Zed")
+        training.join(1)
+        assert training.is_alive()
+        io.save("m", enrolled)
+    training.join()
+    assert statuses == [1] and "Zed" in recognizer.load("m").names
+    assert "10 people" in jaxface("train", "train", "--model=m", "--overwrite")
+
+
+def test_only_a_regular_file_can_be_a_model(jaxface, folders, monkeypatch):
+    os.mkfifo("pipe"), os.symlink("loop", "loop")
+    before = sorted(os.listdir())
+    for path in ("pipe", "loop", "train"):
+        for command in ("train train", "predict train", "forget s9"):
+            assert jaxface(*command.split(), f"--model={path}", status=1).count("\n") == 1
+    with monkeypatch.context() as closed:
+        closed.setattr(sys, "stdout", None)
+        assert cli.main(["train", "train", "--model=m"]) == 1
+    assert sorted(os.listdir()) == before and not os.path.isfile("pipe")
 
 
 @pytest.mark.parametrize("command", ["train train", "enroll test/new --name=Zed"])
@@ -87,7 +123,7 @@ def test_a_kill_while_writing_leaves_the_old_model_whole(jaxface, folders, tmp_p
     # The system kills the process when any file reaches a size that only the model does.
     script = f"""
 import resource, signal
-from jaxface import cli
+from jaxface import cli, io, recognizer
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
@@ -135,7 +171,7 @@ def test_demo(jaxface, tmp_path):
 def test_help_needs_no_jax_and_imports_change_nothing():
     script = """
 import contextlib, sys
-from jaxface import cli
+from jaxface import cli, io, recognizer
 with contextlib.suppress(SystemExit):
     cli.main(["train", "--help"])
 assert "jax" not in sys.modules and "numpy" not in sys.modules

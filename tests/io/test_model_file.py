@@ -49,6 +49,16 @@ def test_version_1_files_still_give_their_answers(name):
     np.testing.assert_allclose(matches.confidence, expected["confidence"], atol=0.01)
 
 
+@pytest.mark.parametrize("name", ["patches", "eigenfaces_rbf", "softmax"])
+def test_version_1_files_can_be_enrolled_into(name, tmp_path):
+    images, names = drawn_people(people=7, photos=2, seed=2)
+    old = recognizer.load(FIXTURES / f"version_1_{name}.npz")
+    io.save(tmp_path / "new", recognizer.enroll(old, images[:2], name="person 0"))
+    assert recognizer.predict(recognizer.load(tmp_path / "new"), images[:12]).best_match == list(
+        names[:12]
+    )
+
+
 def test_damaged_foreign_and_newer_files_are_refused_by_name(tmp_path):
     whole = (FIXTURES / "version_1_softmax.npz").read_bytes()
     middle = len(whole) // 3

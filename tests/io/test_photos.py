@@ -1,6 +1,8 @@
 """Photos and folders as people really have them."""
 
 import hashlib
+import re
+import struct
 import unicodedata
 
 import numpy as np
@@ -166,3 +168,58 @@ def test_orl_is_repaired(orl):
     # The digest is that of the original files, with the two levels that the damage merged.
     merged = np.where(orl.x == 13, 10, orl.x)
     assert hashlib.sha256(merged.tobytes()).hexdigest().startswith("22b0c4cf22b45755")
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        (["Ann Lee.jpg", "Ann Roe.png", "Bo.jpg"], None),
+        (["ann_1.jpg", "ann_2.jpg", "bo_lee_1.jpg"], ("ann", "bo_lee")),
+        (["ann.jpg", "ann2.jpg", "bo (1).jpg", "bo-2.jpg"], ("ann", "bo")),
+        (["subject01.happy", "subject01.sad", "subject02.sad"], ("subject01", "subject02")),
+        (["ann_sad.jpg", "ann_glad.jpg", "bo_sad.jpg", "bo_glad.jpg"], ("ann", "bo")),
+        (["IMG_1.jpg", "IMG_2.jpg"], ("IMG_1", "IMG_2")),
+    ],
+)
+def test_a_flat_folder_is_read_or_gets_a_pattern_that_fits(tmp_path, files, names):
+    for name in files:
+        save(tmp_path / name, format="PNG")
+    if names is None:
+        assert io.read(tmp_path).names == ("Ann Lee", "Ann Roe", "Bo")
+        return
+    with pytest.raises(ValueError, match="--label_pattern") as error:
+        io.read(tmp_path)
+    pattern = re.search("--label_pattern='(.*?)'", str(error.value))[1]
+    assert io.read(tmp_path, label_pattern=pattern).names == names
+
+
+def test_a_mistyped_exif_tag_does_not_stop_a_photo_being_turned(tmp_path):
+    tags = struct.pack("<H HHIHH HHI4s I", 2, 0x112, 3, 1, 6, 0, 0x11A, 2, 3, b"72", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags
+    assert_picture(save(tmp_path / "a.jpg", np.ascontiguousarray(PICTURE.T[::-1]), exif=exif), 4)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "white"),
+    [("png", "u2", 1023), ("tif", "u2", 4095), ("tif", "i4", 255), ("tif", "f4", 4095)],
+)
+def test_levels_that_use_only_some_of_their_bits(tmp_path, suffix, dtype, white):
+    assert_picture(save(tmp_path / f"a.{suffix}", np.rint(PICTURE * (white / 255)).astype(dtype)))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
+    whole = save(path := tmp_path / "a.jpg", progressive=progressive, quality=95).read_bytes()
+    for missing in (1, 2):
+        path.write_bytes(whole[:-missing])
+        assert_picture(path, 4)
+    path.write_bytes(whole[:-12])
+    with pytest.raises(ValueError, match="cut short"):
+        io.read_image(path)
+
+
+def test_colour_is_kept_on_request_even_from_cielab(tmp_path):
+    colour = np.dstack([PICTURE, PICTURE[::-1], PICTURE // 2])
+    Image.fromarray(colour).convert("LAB").save(tmp_path / "a.tif")
+    assert np.abs(io.read_image(tmp_path / "a.tif", colour=True) - colour.astype(int)).mean() < 2
+    assert io.read_image(tmp_path / "a.tif").shape == PICTURE.shape

@@ -3,9 +3,11 @@ import dataclasses
 import chex
 import numpy as np
 import pytest
+from matplotlib import cbook
 
 from jaxface import features, io, recognizer
 from jaxface.io import images
+from jaxface.io.dataset import as_objects
 from tests.helpers import blobs, compilations
 
 
@@ -83,8 +85,8 @@ def test_enrolling_equals_a_fresh_fit_and_forgetting_undoes_it(model, faces, tmp
 
 def test_too_little_data_is_said_plainly(faces):
     model = recognizer.train(faces[0].take([0, 5]))
-    assert model.validation.accuracy is None and "too few people" in model.validation.caveat
-    assert None not in recognizer.predict(model, faces[1]).label
+    assert model.validation.accuracy is None and "cautious" in model.validation.caveat
+    assert np.isnan(recognizer.predict(model, faces[1].x[:10]).confidence).all()
     with pytest.raises(ValueError, match="two people"):
         recognizer.forget(model, "s1")
 
@@ -134,3 +136,46 @@ def test_repeated_rows_do_not_vouch_for_themselves():
     x, y, _ = blobs([6, 6, 6], spread=0)
     twice = io.Dataset.of(np.vstack([x, x]), np.tile(y, 2), ["row"] * 36)
     assert recognizer.train(twice).validation.accuracy < 0.6
+
+
+def other_pictures():
+    """Returns blanks, noise, and an uncropped portrait with two parts of it that are not the face."""
+    portrait = io.read_image(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    noise = np.random.default_rng(0).integers(256, size=(112, 92))
+    return [0 * noise, 0 * noise + 255, noise, portrait, portrait[:250, :150], portrait[350:]]
+
+
+@pytest.mark.parametrize("kind", ["patches", "eigenfaces", "fisherfaces"])
+@pytest.mark.parametrize("people", [3, 10])
+def test_other_pictures_and_most_strangers_are_unknown(faces, kind, people):
+    model = recognizer.train(faces[0].take(faces[0].y < people), recognizer.Options(kind))
+    matches = recognizer.predict(model, other_pictures())
+    assert matches.label == [None] * 6 and set(matches.note) == {"unlike the training photos"}
+    assert not matches.confidence.any()
+    summary = recognizer.evaluate(model, faces[1]).summary()
+    assert summary["false_accept_rate"] < 0.2 and summary["named_rightly"] > 0.5
+
+
+def test_crops_of_another_kind_are_not_enrolled(model, faces, orl):
+    closer = orl.x[300:305, 35:95, 20:70]
+    with pytest.raises(ValueError, match="'Zed' are cropped or lit unlike"):
+        recognizer.enroll(model, closer, name="Zed")
+    # Trained on together, such photos do not lend their person's name to strangers like them.
+    labels = [*faces[0].labels, *["Zed"] * 5]
+    mixed = recognizer.train(io.Dataset.of(as_objects([*faces[0].x, *closer]), labels, labels))
+    assert recognizer.predict(mixed, orl.x[200:300, 35:95, 20:70]).label.count("Zed") <= 5
+
+
+def test_edited_copies_do_not_vouch_for_their_photos(orl):
+    """The labels are random, so nothing but a copy can give a photo's label away."""
+    x, labels = orl.x[::10], np.tile(np.arange(10), 4)
+    for copy in (x[:, :, ::-1], x // 2 + 40):
+        both = io.Dataset.of(np.vstack([x, copy]), np.tile(labels, 2), ["photo"] * 80)
+        assert recognizer.train(both).validation.accuracy < 0.4
+
+
+@pytest.mark.parametrize("kind", ["eigenfaces", "fisherfaces"])
+def test_projections_can_be_tuned(faces, kind):
+    search, best = recognizer.tune(faces[0], recognizer.Options(kind), components=[1, 20], c=[1])
+    assert best.components == 20 and search.mean_scores[0] < 0.8 < search.mean_scores[1]
+    assert len(search.predict(np.zeros((2, 112 * 92)))) == 2
