@@ -6,6 +6,7 @@ components of the patch around it, so the descriptor ignores brightness and cont
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -27,6 +28,7 @@ _REACH = 1.5  # of a histogram's window, in the distances between centres
 _AREA = 64 * 64
 _SAMPLE_PHOTOS = 64
 _FLAT = 1e-2  # A response this small, in grey levels of 0..255, is rounding error.
+_CPU_BATCH, _ACCELERATOR_BATCH = 8, 256  # photos described in one call
 FISHER_COMPONENTS = 150
 
 
@@ -61,25 +63,23 @@ def _as_images(images: Any) -> Any:
 def fit_patch_filters(images: Any) -> PatchFilters:
     """Learns filters from an even sample of grey images [N, H, W] with levels in 0..255."""
     images = _as_images(images)
-    return _fit_filters(images[np.linspace(0, len(images) - 1, _SAMPLE_PHOTOS).astype(int)])
+    sample = images[np.linspace(0, len(images) - 1, _SAMPLE_PHOTOS).astype(int)].astype(np.float32)
 
-
-@jax.jit
-def _fit_filters(images: Array) -> PatchFilters:
     def filters_at(spacing: int) -> Array:
-        patches = lax.conv_general_dilated_patches(
-            images[:, None].astype(jnp.float32),
-            (_SIDE, _SIDE),
-            window_strides=(2, 2),
-            padding="VALID",
-            rhs_dilation=(spacing, spacing),
-            dimension_numbers=("NCHW", "OIHW", "NHWC"),
-            precision=lax.Precision.HIGHEST,
-        ).reshape(-1, _SIDE**2)
-        return patches - jnp.mean(patches, axis=1, keepdims=True)
+        patches = _patches(sample, spacing, stride=2).T
+        basis = pca.fit(patches - patches.mean(axis=1, keepdims=True), _BITS)
+        return inputs.as_floats(basis.components, "filters")
 
-    bases = [pca.fit(filters_at(spacing), _BITS).components for spacing in _SPACINGS]
-    return PatchFilters(jnp.stack(bases).reshape(-1, _BITS, _SIDE, _SIDE))
+    filters = [filters_at(spacing) for spacing in _SPACINGS]
+    return PatchFilters(arrays.namespace(filters).stack(filters).reshape(-1, _BITS, _SIDE, _SIDE))
+
+
+def _patches(images: Any, spacing: int, stride: int = 1) -> Any:
+    """Returns the pixels [side x side, patches] of every patch that lies inside the images."""
+    height, width = (size - (_SIDE - 1) * spacing for size in images.shape[1:])
+    offsets = [(i * spacing, j * spacing) for i in range(_SIDE) for j in range(_SIDE)]
+    shifted = [images[:, i : i + height : stride, j : j + width : stride] for i, j in offsets]
+    return arrays.namespace(images).stack([pixels.ravel() for pixels in shifted])
 
 
 def _windows(cells: int) -> np.ndarray:
@@ -95,9 +95,7 @@ def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:
     margin, half = _SIDE // 2 * spacing, width // 2
     padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin)), mode="edge")
     halves = jnp.stack([padded, padded[:, :, ::-1]], axis=1)[..., : half + 2 * margin]
-    halves = lax.collapse(halves, 0, 2)
-    offsets = [(i * spacing, j * spacing) for i in range(_SIDE) for j in range(_SIDE)]
-    patches = jnp.stack([halves[:, i : i + height, j : j + half].ravel() for i, j in offsets])
+    patches = _patches(lax.collapse(halves, 0, 2), spacing)
     weights = filters.reshape(_BITS, -1)
     responses = matmul(weights - jnp.mean(weights, axis=1, keepdims=True), patches)
     codes = sum((responses[bit] > _FLAT).astype(jnp.int32) << bit for bit in range(_BITS))
@@ -122,13 +120,13 @@ def _unit(rows: Array) -> Array:
     return rows * lax.rsqrt(jnp.sum(rows * rows, axis=1, keepdims=True))
 
 
-def _describe_folded(filters: PatchFilters, images: Array) -> Array:
-    halves = _halves(filters, images)
-    return _unit(halves[:, 0] + halves[:, 1])
+@functools.partial(jax.jit, static_argnames="mirror")
+def _describe(filters: PatchFilters, images: Array, mirror: bool) -> Array:
+    def some(images: Array) -> Array:
+        halves = _halves(filters, images)
+        return _unit(halves[:, 0] + halves[:, 1] if mirror else lax.collapse(halves, 1))
 
-
-def _describe_whole(filters: PatchFilters, images: Array) -> Array:
-    return _unit(lax.collapse(_halves(filters, images), 1))
+    return arrays.map_chunks(some, images, _CPU_BATCH if chunks.on_cpu() else _ACCELERATOR_BATCH)
 
 
 def describe(filters: PatchFilters, images: Any, *, mirror: bool = True) -> Array:
@@ -138,9 +136,15 @@ def describe(filters: PatchFilters, images: Any, *, mirror: bool = True) -> Arra
     training on mirrored copies, with half the rows and half the values: 16,384 at 64 x 64.
     """
     images = _as_images(images)
-    chunk = chunks.rows_per_chunk(300 * images.shape[1] * images.shape[2], at_least=8)
-    function = _describe_folded if mirror else _describe_whole
-    return chunks.to_device(chunks.map_rows(function, filters, images, chunk))
+    if not isinstance(images, np.ndarray) or inputs.is_traced(filters) or inputs.under_jit():
+        return _describe(filters, images, mirror)
+    inputs.require_finite(images, "images")
+    size = _CPU_BATCH if chunks.on_cpu() else _ACCELERATOR_BATCH
+
+    def of_batch(rows: slice) -> Array:  # One size of batch makes one program serve every album.
+        return _describe(filters, arrays.pad_rows(images[rows], size), mirror)
+
+    return jax.device_put(chunks.in_pieces(of_batch, len(images), size))
 
 
 def fit_fisherfaces(
@@ -155,22 +159,19 @@ def fit_fisherfaces(
     x = inputs.as_rows(x)
     layout, weights, _ = labels.weighted_layout(y, len(x), sample_weight, None)
     basis = pca.fit(x, components or min(FISHER_COMPONENTS, *x.shape), sample_weight=weights)
-    rows = (inputs.as_rows(pca.transform(basis, x)), layout.codes, weights)
-    z, codes, weights = (arrays.pad_rows(leaf, chunks.padded_length(x)) for leaf in rows)
-    return _discriminant(basis, z, codes == np.arange(len(layout.counts))[:, None], weights)
-
-
-@jax.jit
-def _discriminant(basis: pca.Basis, z: Array, members: Array, weights: Array) -> pca.Basis:
-    weighted = (members * weights).astype(z.dtype)
-    totals = jnp.sum(weighted, axis=1)
-    means = matmul(weighted, z) / jnp.where(totals > 0, totals, 1)[:, None]
-    within = z - matmul(members.T.astype(z.dtype), means)
-    spread = matmul(within.T * weights, within) / jnp.sum(totals)
-    ridge = (0.1 * jnp.trace(spread) + 1e-3 * basis.total_variance + 1e-30) / len(spread)
-    values, vectors = jnp.linalg.eigh(spread)
-    whitening = vectors * lax.rsqrt(jnp.maximum(values, 0) + ridge)
+    z = inputs.as_rows(pca.transform(basis, x))
+    xp = arrays.namespace(z, weights, layout.codes)
+    members = (layout.codes == np.arange(len(layout.counts))[:, None]).astype(z.dtype)
+    weighted = members * weights.astype(z.dtype)
+    totals = weighted.sum(axis=1)
+    means = matmul(weighted, z) / xp.where(totals > 0, totals, 1)[:, None]
+    within = z - matmul(members.T, means)
+    spread = matmul(within.T * weighted.sum(axis=0), within) / totals.sum()
+    ridge = (0.1 * xp.trace(spread) + 1e-3 * xp.asarray(basis.total_variance) + 1e-30) / len(spread)
+    values, vectors = xp.linalg.eigh(spread)
+    whitening = vectors / xp.sqrt(xp.maximum(values, 0) + ridge)
     count = min(len(means) - 1, len(spread))
     between = pca.fit(matmul(means, whitening), count, sample_weight=totals)
-    components = matmul(matmul(between.components, whitening.T), basis.components)
+    directions = matmul(xp.asarray(between.components), whitening.T)
+    components = matmul(directions, xp.asarray(basis.components))
     return dataclasses.replace(between, mean=basis.mean, components=components)

@@ -38,7 +38,9 @@ def _twelve_megapixels(source: Source) -> list[Path]:
             corner = 1330 * place, int(rng.integers(3000 - side))
             photo.paste(Image.open(next(portraits)).resize((side, side)), corner)
         paths.append(Path(_scratch().name, f"{number}.jpg"))
-        Image.fromarray((photo + grain).clip(0, 255).astype(np.uint8)).save(paths[-1], quality=90)
+        Image.fromarray((np.asarray(photo) + grain).clip(0, 255).astype(np.uint8)).save(
+            paths[-1], quality=90
+        )
     return paths
 
 

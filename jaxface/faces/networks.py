@@ -57,16 +57,12 @@ def _advice(folder: Path | None) -> str:
 
 def _downloaded(file: _File) -> Path:
     try:
-        import huggingface_hub
+        from huggingface_hub import constants, hf_hub_download
 
         # A download that was checked has been converted, so any copy left in the hub's cache is
         # suspect. Offline, that copy is all there is.
-        afresh = not huggingface_hub.constants.HF_HUB_OFFLINE
-        return Path(
-            huggingface_hub.hf_hub_download(
-                file.repository, file.name, token=False, force_download=afresh
-            )
-        )
+        afresh = not constants.HF_HUB_OFFLINE
+        return Path(hf_hub_download(file.repository, file.name, token=False, force_download=afresh))
     except Exception as error:  # The hub's errors include those of whichever HTTP client it uses.
         raise FileNotFoundError(
             f"the face networks could not be downloaded ({type(error).__name__}); {_advice(None)}"

@@ -5,6 +5,7 @@ with a border around it. Where there are signs of faces too small for a pass, th
 twice the size: at those places, or everywhere in a crowd or if nothing has been found.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -81,13 +82,10 @@ def _best_of(passes: list[tuple[float, Detections]]) -> Detections:
     seen_at = np.concatenate([scale * faces.sizes for scale, faces in passes])
     misfit = np.abs(np.log(seen_at / np.clip(seen_at, 2 * _SMALL_FACE, _LARGE_FACE)))
     kept: list[int] = []
-    for i in np.argsort(misfit - found.scores).tolist():
-        if found.scores[i] >= LEAST_SCORE:
-            if (
-                not kept
-                or boxes.overlaps(found.boxes[[i]], found.boxes[kept]).max() <= boxes.SAME_FACE
-            ):
-                kept.append(i)
+    order = np.argsort(misfit - found.scores)
+    for i in order[found.scores[order] >= LEAST_SCORE].tolist():
+        if not kept or boxes.overlaps(found.boxes[[i]], found.boxes[kept]).max() <= boxes.SAME_FACE:
+            kept.append(i)
     return found.take(np.array(kept, int))
 
 
@@ -118,7 +116,9 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
         passes.append((scale, _look(detector, image, scale, corner, _TILE)))
     scale, latest = passes[0]
     for level in itertools.count():
-        small = latest.take(latest.sizes * scale < _SMALL_FACE)
+        # A doubtful face may be a small one that is not yet seen well enough.
+        is_doubtful = latest.scores < LEAST_SCORE
+        small = latest.take(latest.sizes * scale < _SMALL_FACE * (1 + 0.5 * is_doubtful))
         is_crowd = len(small.scores) > _MOST_HINTS or np.sum(small.scores >= LEAST_SCORE) > 1
         is_strip = max(size) > _STRIP * min(size) and scale * min(size) < WIDE[1]
         is_empty = level == 0 and not _largest(passes)
@@ -127,7 +127,14 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
             break
         scale = 2 * scale if scale < 0.4 else 1
         image = _resized(decoded, scale)
-        corners = _everywhere(image.size) if everywhere else _around(small, scale)
-        latest = _joined([_look(detector, image, scale, corner, _TILE) for corner in corners])
+        look = functools.partial(_look, detector, image, scale, size=_TILE)
+        if not everywhere:
+            latest = _joined([look(corner) for corner in _around(small, scale)])
+            # Where one face was too small to be found, others may have left no sign.
+            everywhere = len(_best_of([*passes, (scale, latest)]).scores) > len(
+                _best_of(passes).scores
+            )
+        if everywhere:
+            latest = _joined([look(corner) for corner in _everywhere(image.size)])
         passes.append((scale, latest))
     return _best_of(passes)

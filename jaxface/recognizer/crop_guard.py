@@ -21,6 +21,7 @@ _PEOPLE_FOLDS = 10
 _COPY = 0.98  # the likeness of the outlines of a photo and of its edited copy
 # A person's likeness to the nearest other person, as a share of what is usual in the gallery.
 _STANDS_APART, _OF_ANOTHER_KIND = 0.75, 0.6
+_DOUBT = 0.4  # the relative error of the usual likeness, were it measured on one photo
 _OWN_REACH = 1.4  # times the squared distance of a person's own photos from the mean of the rest
 # A person's squared distance to the nearest other, likewise. Only descriptors tell these well.
 _TWINS, _ISOLATED = 0.55, 1.35
@@ -143,7 +144,9 @@ class CropGuard(guard.Guard):
         is_foreign, is_far = np.zeros((2, len(values)), bool)
         if self._has_images:
             likeness = similarity.nearest(outlines(values), self._mean_outlines)[1]
-            is_foreign = likeness <= max(self._usual_likeness, 0)
+            is_foreign = likeness <= max(self._usual_likeness, 0) * (
+                1 - _DOUBT / len(self.y) ** 0.5
+            )
         for k in np.unique(best).tolist() if radii else ():
             if (radius := radii[k]) is not None:
                 mean = self._describe(self.values[self._members[k]]).mean(axis=0)

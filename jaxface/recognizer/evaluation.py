@@ -124,7 +124,7 @@ def evaluate(
     skip_unreadable: bool = False,
     progress: bool = False,
 ) -> Evaluation:
-    """Predicts labelled data: a path or a data set, a list of them, or a `Collection`. See `predict`.
+    """Predicts labelled data: paths, data sets or a `Collection`. See `predict`.
 
     Of a photo's several faces, the one that `enroll` would take is judged.
     """

@@ -123,7 +123,7 @@ def test_a_kill_while_writing_leaves_the_old_model_whole(jaxface, folders, tmp_p
     # The system kills the process when any file reaches a size that only the model does.
     script = f"""
 import resource, signal
-from jaxface import cli, io, recognizer
+from jaxface import cli
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
@@ -171,15 +171,16 @@ def test_demo(jaxface, tmp_path):
 def test_help_needs_no_jax_and_imports_change_nothing():
     script = """
 import contextlib, sys
-from jaxface import cli, io, recognizer
+from jaxface import cli
 with contextlib.suppress(SystemExit):
     cli.main(["train", "--help"])
 assert "jax" not in sys.modules and "numpy" not in sys.modules
 import jax
 from absl import flags
 before = dict(jax.config.values), set(flags.FLAGS)
-from jaxface import io, kernels, model_selection, pca, recognizer, softmax, svm
+from jaxface import faces, io, kernels, model_selection, pca, recognizer, softmax, svm
 assert before == (dict(jax.config.values), set(flags.FLAGS))
-assert not {"sklearn", "pooch", "pillow_heif", "matplotlib", "nimfa"} & set(sys.modules)
+optional = {"sklearn", "pooch", "pillow_heif", "matplotlib", "nimfa", "onnx", "huggingface_hub"}
+assert not optional & set(sys.modules)
 """
     assert "--false_accept_rate" in run_python("-c", script)

@@ -142,7 +142,7 @@ def test_they_are_downloaded_once_and_checked(networks, tmp_path):
                 self.wfile.write(content[:-1] + next(faults, content[-1:]))
 
     script = """
-import huggingface_hub
+import huggingface_hub.constants
 from jaxface.faces import networks
 def attempt(offline):
     huggingface_hub.constants.HF_HUB_OFFLINE = offline

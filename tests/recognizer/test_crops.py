@@ -86,7 +86,8 @@ def test_enrolling_equals_a_fresh_fit_and_forgetting_undoes_it(model, faces, tmp
 def test_too_little_data_is_said_plainly(faces):
     model = recognizer.train(faces[0].take([0, 5]))
     assert model.validation.accuracy is None and "cautious" in model.validation.caveat
-    assert np.isnan(recognizer.predict(model, faces[1].x[:10]).confidence).all()
+    matches = recognizer.predict(model, faces[1].x[:10])
+    assert not (matches.confidence > 0).any() and matches.label.count(None) < 4
     with pytest.raises(ValueError, match="two people"):
         recognizer.forget(model, "s1")
 
@@ -139,7 +140,7 @@ def test_repeated_rows_do_not_vouch_for_themselves():
 
 
 def other_pictures():
-    """Returns blanks, noise, and an uncropped portrait with two parts of it that are not the face."""
+    """Returns blanks, noise, an uncropped portrait, and two parts of it with no face."""
     portrait = io.read_image(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
     noise = np.random.default_rng(0).integers(256, size=(112, 92))
     return [0 * noise, 0 * noise + 255, noise, portrait, portrait[:250, :150], portrait[350:]]
