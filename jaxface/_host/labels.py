@@ -72,16 +72,25 @@ def class_layout(y: Any) -> ClassLayout:
             f"y must hold integer labels with no NaN, not {y.dtype}; "
             "jaxface.estimators and jaxface.recognizer take names"
         )
-    classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+    classes, codes, counts = _distinct(y)
     if len(classes) < 2:
         raise ValueError(f"y must hold at least two classes, not {len(classes)} class")
-    order = np.argsort(codes, kind="stable")
+    order = np.argsort(codes.astype(np.min_scalar_type(len(classes))), kind="stable")
     return ClassLayout(
         safe_from_jit(classes),
         codes.astype(np.int32),
         order.astype(np.int32),
         tuple(counts.tolist()),
     )
+
+
+def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the labels, the rows' codes and the counts. Small labels are counted, not sorted."""
+    if y.dtype.kind == "b" or not (len(y) > 1000 and 0 <= y.min() <= y.max() < len(y)):
+        return np.unique(y, return_inverse=True, return_counts=True)
+    counts = np.bincount(y.astype(np.intp, copy=False))
+    codes = (np.cumsum(counts > 0) - 1)[y]
+    return np.flatnonzero(counts).astype(y.dtype), codes, counts[counts > 0]
 
 
 def weighted_layout(

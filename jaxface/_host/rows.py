@@ -77,12 +77,20 @@ class HostRows:
         """Whether all the rows are one chunk."""
         return len(self._shares) == len(self._shares[0]) == 1
 
+    @property
+    def _is_ready(self) -> bool:
+        is_whole = self.x.flags.c_contiguous or self.x.flags.f_contiguous
+        return self.centre is None and self.x.dtype == self.dtype and is_whole
+
     def take(self, index: Any, out: np.ndarray | None = None) -> np.ndarray:
         x = self.x[index]
         if self.centre is None and out is None:
             return arrays.cast(x, self.dtype)
         out = np.empty(x.shape, self.dtype) if out is None else out
-        return np.subtract(x, self.dtype.type(0) if self.centre is None else self.centre, out=out)
+        if self.centre is None:
+            out[...] = x
+            return out
+        return np.subtract(x, self.centre, out=out)
 
     def for_chunks(self, function: Callable[[slice], Any]) -> None:
         def run(share: list[slice]) -> None:
@@ -94,9 +102,7 @@ class HostRows:
 
     def held(self) -> "HostRows":
         """Returns the rows converted once and for all, if that takes at most half the budget."""
-        is_strided = not (self.x.flags.c_contiguous or self.x.flags.f_contiguous)
-        is_ready = self.centre is None and self.x.dtype == self.dtype and not is_strided
-        if is_ready or 2 * self.x.size * self.dtype.itemsize > self.budget:
+        if self._is_ready or 2 * self.x.size * self.dtype.itemsize > self.budget:
             return self
         x = np.empty(self.shape, self.dtype)
         self.for_chunks(lambda chunk: self.take(chunk, out=x[chunk]))
@@ -113,9 +119,12 @@ class HostRows:
 
         def add_up(share: list[slice]) -> tuple[Any, list[Any]]:
             total, outputs = None, []
+            longest = max(chunk.stop - chunk.start for chunk in share)
+            space = np.empty((0 if self._is_ready else longest, self.shape[1]), self.dtype)
             for chunk in share:
                 threads.stop_if_abandoned()
-                terms, output = function(self.take(chunk), *(a[..., chunk] for a in columns))
+                x = self.take(chunk, None if self._is_ready else space[: chunk.stop - chunk.start])
+                terms, output = function(x, *(a[..., chunk] for a in columns))
                 total = terms if total is None else _add(total, terms)
                 outputs.append(output)
             return total, outputs

@@ -22,7 +22,7 @@ def weighted_mean(x: AnyArray, weights: AnyArray) -> AnyArray:
 def draw(weights: AnyArray, count: int) -> AnyArray:
     """Returns the indices of `count` evenly spaced draws, each row in proportion to its weight."""
     xp = namespace(weights)
-    running = xp.cumsum(weights, dtype=float if xp is np else None)
+    running = xp.cumsum(weights.astype(float) if xp is np else weights)
     marks = running[-1] * (xp.arange(count, dtype=running.dtype) + 0.5) / count
     return xp.minimum(xp.searchsorted(running, marks), len(weights) - 1)
 

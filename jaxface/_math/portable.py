@@ -54,22 +54,38 @@ def one_hot(codes: AnyArray, count: int) -> AnyArray:
     return codes == namespace(codes).arange(count, dtype=codes.dtype)[:, None]
 
 
-def _positions(codes: np.ndarray) -> np.ndarray:
-    return codes * np.intp(len(codes)) + np.arange(len(codes))
+def entries(codes: AnyArray, count: int) -> AnyArray:
+    """Locates the entry (codes[i], i) in each column i of a matrix, for `pick` and `place`."""
+    if namespace(codes) is np:
+        return codes * np.intp(len(codes)) + np.arange(len(codes))
+    return one_hot(codes, count)
 
 
-def pick(matrix: AnyArray, codes: AnyArray) -> AnyArray:
-    """Returns `matrix[codes[i], i]` for each column i."""
-    if namespace(matrix, codes) is np:
-        return matrix.take(_positions(codes))
-    return jnp.sum(jnp.where(one_hot(codes, len(matrix)), matrix, 0), axis=0)
+def pick(matrix: AnyArray, where: AnyArray) -> AnyArray:
+    """Returns the `entries` of a matrix."""
+    return matrix.take(where) if where.ndim == 1 else jnp.sum(jnp.where(where, matrix, 0), axis=0)
 
 
-def place(matrix: AnyArray, codes: AnyArray, values: Any) -> AnyArray:
-    """Sets the entries that `pick` reads. As with `put`, the matrix must not be reused."""
-    if namespace(matrix, codes) is np:
-        return put(matrix.reshape(-1), _positions(codes), values).reshape(matrix.shape)
-    return jnp.where(one_hot(codes, len(matrix)), values, matrix)
+def place(matrix: AnyArray, where: AnyArray, values: Any) -> AnyArray:
+    """Sets the `entries` of a matrix. As with `put`, it must not be reused."""
+    if where.ndim == 1:
+        return put(matrix.reshape(-1), where, values).reshape(matrix.shape)
+    return jnp.where(where, values, matrix)
+
+
+def exp_from(lowest: float, values: AnyArray) -> AnyArray:
+    """Returns exp(max(lowest, values)) of values up to zero, which must not be reused."""
+    if namespace(values) is np:
+        return np.exp(values.clip(lowest, 0, out=values), out=values)
+    return jnp.exp(jnp.maximum(values, lowest))
+
+
+def merged(index: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Adds up the weights of a sorted index's repeats, where the shapes are free to shrink."""
+    if namespace(index) is not np or isinstance(index, slice):
+        return index, weights
+    firsts = np.flatnonzero(np.diff(index, prepend=-1))
+    return index[firsts], np.add.reduceat(weights, firsts)
 
 
 def sum_by_code(codes: AnyArray, count: int, weights: AnyArray, x: AnyArray) -> AnyArray:

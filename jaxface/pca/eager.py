@@ -59,10 +59,12 @@ def _precisely(job: Job, tried: np.dtype, rank: int) -> tuple[np.ndarray, Spectr
     return mean, _without_input_noise(job, mean, found)
 
 
-def rough_mean(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns a sample's mean, so near the true one that correcting for it cancels no digits."""
-    sample = x[moments.draw(weights, min(len(x) // 16 + 1, 256))]
-    return sample[0] + np.subtract(sample, sample[0], dtype=float).mean(axis=0)
+def rough_moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Returns a sample's mean and total variance. Correcting for that mean cancels no digits."""
+    sample = x[moments.draw(weights, min(len(x) // 16 + 1, 128))]
+    offsets = np.subtract(sample, sample[0], dtype=float)
+    shift = offsets.mean(axis=0)
+    return sample[0] + shift, np.einsum("ij,ij", offsets, offsets) / len(sample) - shift @ shift
 
 
 def _whole(job: Job, method_if_wide: str) -> Job:
@@ -76,8 +78,17 @@ def _decomposed(job: Job, dtype: np.dtype, refine: bool = False) -> tuple[np.nda
     """Returns the mean in float64, and the spectrum in `dtype`."""
     x, weights, count, method = job.x, job.weights.astype(dtype), job.components, job.method
     total, exact = weights.sum(dtype=float), np.result_type(inputs.exact_float(x.dtype), dtype)
-    centre = rough_mean(x, weights).astype(exact)
-    rows = HostRows(x, dtype, centre, min(subspace.width_for(count), x.shape[1]), job.budget)
+    centre, variance = rough_moments(x, weights)
+    # A mean that is small beside the spread costs no digits if it is corrected for afterwards.
+    is_near = method == "covariance" and not refine and centre @ centre < variance
+    centre = np.zeros_like(centre, exact) if is_near else centre.astype(exact)
+    rows = HostRows(
+        x,
+        dtype,
+        None if is_near else centre,
+        min(subspace.width_for(count), x.shape[1]),
+        job.budget,
+    )
 
     def start(shape: tuple[int, int]) -> np.ndarray:
         return np.random.default_rng(job.key).random(shape, dtype) - 0.5

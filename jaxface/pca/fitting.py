@@ -79,7 +79,7 @@ def _on_device(job: eager.Job) -> Basis:
     dtype = arrays.working_dtype(x)
     if x.dtype != dtype:  # These host rows are centred before they are rounded.
         with np.errstate(all="ignore"):
-            origin = eager.rough_mean(x, np.ones(len(x))).astype(dtype)
+            origin = eager.rough_moments(x, np.ones(len(x)))[0].astype(dtype)
             x = (x - origin).astype(dtype)
     key = jax.random.key(job.key) if isinstance(job.key, int | np.integer) else job.key
     return traced.fit(x, origin.astype(dtype), job.weights, key, job.components, job.method)

@@ -17,15 +17,13 @@ from jaxface.softmax.objective import Problem
 from jaxface.softmax.stopping import Progress
 from jaxface.softmax.survey import Survey
 
+_MEMORY, _SHORT_MEMORY = 12, 5  # in steps
 _MANY_WEIGHTS = 2**17  # From here, reading a long memory costs more than the steps that it saves.
-_LONGEST_PHASE = 400
-_SHORTEST_PHASE, _SHORTEST_NEWTON_PHASE = 4, 2
-_MEMORY = 12
-_STALE = 0.9
-_MOST_TIMES_AS_LONG = 4
+_SHORTEST_NEWTON_PHASE, _SHORTEST_PHASE, _LONGEST_PHASE = 2, 4, 400  # in steps
+_CHEAP_REFRESH = 3  # in steps
+_STALE = 0.97  # Once the objective has fallen to this share, the curvature has changed too.
+_MOST_TIMES_AS_LONG = 4  # Early steps show a rate too poorly to predict further ahead.
 _TRUST = 0.6
-_COST = 1
-_LONG = 2
 
 
 class Settings(NamedTuple):
@@ -100,21 +98,22 @@ def _phase(
 ) -> Progress:
     xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
     root = precondition.at(precondition.Point(*point), rung)
-    cost = round(_COST * rung.build / rung.step)
+    cost = round(rung.build / rung.step)
     shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
-    if descent.is_cold and cost <= 3:
+    if descent.is_cold and cost <= _CHEAP_REFRESH:
         shortest = xp.where(first.steps == 0, 1, shortest)  # The first step changes the most.
-    longest = xp.clip(first.steps * _LONG, 3 * shortest, max(_LONGEST_PHASE, 3 * cost))
+    longest = xp.clip(4 * first.steps, 3 * shortest, max(_LONGEST_PHASE, 3 * cost))
 
     def unfinished(step: _Step) -> AnyArray:
         progress, steps = step.progress, step.progress.steps - first.steps
-        # The curvature has changed if the objective has, or if the estimate has proved false.
         is_stale = progress.here.value < _STALE * first.here.value
-        is_stale |= progress.estimate <= descent.tol
+        is_stale |= progress.estimate <= descent.tol  # The gap has shown the estimate to be false.
         return stays(progress) & (steps < xp.where(is_stale, shortest, longest))
 
     zero = xp.zeros_like(first.parameters)
-    memory = lbfgs.empty(_MEMORY if zero.size < _MANY_WEIGHTS else 5, zero, _trust(rung, first))
+    memory = lbfgs.empty(
+        _MEMORY if zero.size < _MANY_WEIGHTS else _SHORT_MEMORY, zero, _trust(rung, first)
+    )
     advance = functools.partial(_step, descent, root)
     return portable.while_loop(unfinished, advance, _Step(first, memory, zero, zero)).progress
 
@@ -134,7 +133,11 @@ def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
     slope, steepest = (newton * gradient).sum(), (gradient * gradient).sum()
     newton = portable.cond(slope > 0, lambda: newton, lambda: gradient / 2)
     estimate = stopping.estimate(xp.fmax(slope, steepest) / 2, last.progress, settings.known_slow)
-    norm = xp.maximum(estimate, stopping.duality_gap(problem, survey, here))
+    norm = portable.cond(
+        estimate <= tol,
+        lambda: xp.maximum(estimate, stopping.duality_gap(problem, survey, here)),
+        lambda: estimate,
+    )
     direction, guess = -root.transposed(newton), xp.ones_like(slope)
     if is_cold:
         search = (problem, parameters, direction, settings.may_sample)

@@ -30,7 +30,8 @@ def for_shape(
 ) -> tuple[Rung, ...]:
     """Returns the rungs that fit in `floats` numbers, from the best one that is cheap at once."""
     weights = classes * (features + 1)
-    step = _CALL + rows * (4 * features * (classes + _READING) + 400 * classes + 2000)
+    reading = 8 if classes == 2 else classes + _READING  # Two classes need one weight vector.
+    step = _CALL + rows * (4 * features * reading + 400 * classes + 2000)
     step += 3500 * weights
 
     def rung(kind: Kind, order: int, count: int, use: float) -> Rung:

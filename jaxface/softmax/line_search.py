@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from jaxface._math import moments, portable
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 
@@ -36,8 +35,8 @@ def from_prior(
     def halve(state: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
         middle, reach = state
         length = xp.exp(middle)
-        residuals = objective.cross_entropy(logits + length * change, targets)[1]
-        slope = matmul((residuals * change).sum(axis=0), shares) + length * stiffness
+        residuals = objective.cross_entropy(logits + length * change, targets, shares)[1]
+        slope = (residuals * change).sum() + length * stiffness
         return xp.where(slope > 0, middle - reach / 2, middle + reach / 2), reach / 2
 
     low, high = xp.asarray(_LOG_LENGTH_RANGE, prior.dtype)

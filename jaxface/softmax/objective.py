@@ -6,6 +6,7 @@ Inside, classes are the first axis, and the parameters are one matrix [K, D + 1]
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
@@ -19,26 +20,31 @@ from jaxface._math.rows import Rows
 ABSENT_LOGIT = -1e30  # of a class with no weight
 
 
-def cross_entropy(logits: AnyArray, targets: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Returns each row's loss [N], and its gradient in the logits, P - Y [K, N].
+def cross_entropy(
+    logits: AnyArray, targets: AnyArray, shares: AnyArray
+) -> tuple[AnyArray, AnyArray]:
+    """Returns each row's loss [N], and the gradient of their weighted sum, shares * (P - Y) [K, N].
 
     Args:
-        logits: [K, N].
+        logits: [K, N]. NumPy overwrites them.
         targets: Class codes [N], or probabilities [K, N].
+        shares: [N].
     """
-    xp = namespace(logits, targets)
-    shifted = logits - portable.stop_gradient(logits.max(axis=0))
-    lowest = 0.7 * float(np.log(np.finfo(logits.dtype).tiny))  # Subnormal numbers are slow.
-    odds = xp.exp(shifted.clip(lowest, 1))
+    xp = namespace(logits)
+    lowest = 0.7 * math.log(np.finfo(logits.dtype).tiny)  # Subnormal numbers are slow.
+    logits -= portable.stop_gradient(logits.max(axis=0))
     if targets.ndim == 2:
-        total, mass = odds.sum(axis=0), targets.sum(axis=0)
-        return (targets * (xp.log(total) - shifted)).sum(axis=0), odds * (mass / total) - targets
+        own, mass = (targets * logits).sum(axis=0), targets.sum(axis=0)
+        odds = portable.exp_from(lowest, logits)
+        total = odds.sum(axis=0)
+        return mass * xp.log(total) - own, shares * (odds * (mass / total) - targets)
     # Both results are formed from the rival classes' odds, so they stay accurate near zero.
-    own = portable.pick(shifted, targets)
-    odds, bounded = portable.place(odds, targets, 0), own.clip(lowest, 1)
-    rivals = odds.sum(axis=0)
-    residuals = portable.place(odds, targets, -rivals)
-    residuals *= 1 / (rivals + xp.exp(bounded))
+    is_own = portable.entries(xp.asarray(targets), len(logits))
+    own = portable.pick(logits, is_own)
+    odds = portable.place(portable.exp_from(lowest, logits), is_own, 0)
+    rivals, bounded = odds.sum(axis=0), xp.maximum(own, lowest)
+    residuals = portable.place(odds, is_own, -rivals)
+    residuals *= shares / (rivals + xp.exp(bounded))
     return xp.log1p(rivals * xp.exp(-bounded)) + (bounded - own), residuals
 
 
@@ -62,24 +68,35 @@ class Evaluation(NamedTuple):
 
 def logits_of(problem: Problem, parameters: AnyArray, x: AnyArray) -> AnyArray:
     """Returns the logits [K, rows] of some of the problem's rows."""
-    logits = matmul(parameters[:, :-1], x.T)
-    logits += namespace(logits).where(problem.present, parameters[:, -1], ABSENT_LOGIT)[:, None]
+    xp, weights = namespace(parameters), parameters[:, :-1]
+    if len(weights) == 2:  # Only the difference counts, and one vector multiplies far faster.
+        margins = matmul(x, weights[0] - weights[1])
+        logits = xp.stack([margins, xp.zeros_like(margins)])
+    else:
+        logits = matmul(weights, x.T)
+    logits += xp.where(problem.present, parameters[:, -1], ABSENT_LOGIT)[:, None]
     return logits
 
 
 def evaluate(problem: Problem, parameters: AnyArray) -> Evaluation:
     """Returns the objective and its gradient, X'(P - Y) + penalty * W, in one pass."""
-    xp = namespace(parameters)
+    xp, is_binary = namespace(parameters), len(parameters) == 2
 
     def terms(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[tuple, AnyArray]:
-        losses, residuals = cross_entropy(logits_of(problem, parameters, x), targets)
-        losses = xp.where((shares == 0) & (losses > -ABSENT_LOGIT * 1e-9), 0, losses)
-        residuals *= shares
-        return ((shares * losses).sum(), matmul(residuals, x), residuals.sum(axis=1)), losses
+        losses, residuals = cross_entropy(logits_of(problem, parameters, x), targets, shares)
+        slopes = matmul(residuals[0] if is_binary else residuals, x)
+        return (slopes, residuals.sum(axis=1)), losses
 
-    (loss, slopes, bias_slopes), losses = problem.rows.sum(terms, problem.targets, problem.shares)
+    (slopes, bias_slopes), losses = problem.rows.sum(terms, problem.targets, problem.shares)
+    slopes = xp.stack([slopes, -slopes]) if is_binary else slopes
+    # The rows of an absent class have no weight, and their huge losses would spoil derivatives.
+    losses = portable.cond(
+        problem.present.all(),
+        lambda: losses,
+        lambda: xp.where((problem.shares == 0) & (losses > -ABSENT_LOGIT * 1e-9), 0, losses),
+    )
     pull = problem.penalty * parameters[:, :-1]
-    value = loss + (pull * parameters[:, :-1]).sum() / 2
+    value = (problem.shares * losses).sum() + (pull * parameters[:, :-1]).sum() / 2
     return Evaluation(value, joined(slopes + pull, bias_slopes), losses)
 
 

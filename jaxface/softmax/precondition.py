@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxface._math import factor, moments
+from jaxface._math import factor, moments, portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 from jaxface.softmax import objective
@@ -43,7 +43,8 @@ class Point(NamedTuple):
     @property
     def doubts(self) -> AnyArray:
         """[N] each row's share times 1 - p^2, which is near the trace of its curvature."""
-        return -self.problem.shares * namespace(self.parameters).expm1(-2 * self.here.losses)
+        tanh = namespace(self.parameters).tanh(self.here.losses)  # NumPy's expm1 is slow.
+        return self.problem.shares * 2 * tanh / (1 + tanh)
 
 
 def at(point: Point, rung: Rung) -> Root:
@@ -103,7 +104,7 @@ def _least_diagonal(point: Point, totals: AnyArray, draws: int | None) -> AnyArr
 def _block(point: Point, draws: int | None, weights: AnyArray) -> tuple[AnyArray, ...]:
     """Returns a block's inverse root, its centre, and the share of its diagonal that is data's."""
     xp, rows = namespace(weights), point.problem.rows
-    index, counts = _drawn(point, weights, draws)
+    index, counts = portable.merged(*_drawn(point, weights, draws))
     x, drawn = rows.take(index), weights[index] * counts
     centre = _centre(point, x, drawn)
     block = moments.scatter(rows.like(x - centre), drawn)[1]
@@ -120,7 +121,7 @@ def _for_each_class(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
 
     def curvatures(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[None, AnyArray]:
         logits = objective.logits_of(problem, point.parameters, x)
-        residuals = objective.cross_entropy(logits, targets)[1][:blocks]
+        residuals = objective.cross_entropy(logits, targets, 1)[1][:blocks]
         # With a hard label this is p or 1 - p, and is accurate where a subtraction would not be.
         chances = abs(residuals if targets.ndim == 1 else residuals + targets[:blocks])
         return None, shares * chances * abs(1 - chances)
@@ -206,14 +207,14 @@ def _times(problem: Problem, matrix: AnyArray, rows: AnyArray) -> AnyArray:
 def _whole(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
     xp, problem, doubts = namespace(point.parameters), point.problem, point.doubts
     classes, width = point.parameters.shape
-    index, counts = _drawn(point, doubts, rung.draws)
+    index, counts = portable.merged(*_drawn(point, doubts, rung.draws))
     x = problem.rows.take(index)
     centre = _centre(point, x, doubts[index] * counts)
     logits = objective.logits_of(problem, point.parameters, x)
     odds = xp.exp((logits - logits.max(axis=0)).clip(-40, 0))
     chances = odds * (xp.sqrt(problem.shares[index] * counts) / odds.sum(axis=0))
     columns = xp.concatenate([(x - centre).T, xp.full((1, len(x)), problem.fit_intercept, x.dtype)])
-    lifted = (chances[:, None] * columns).reshape(classes * width, -1)
+    lifted = (chances[:, None] * columns.copy()).reshape(classes * width, -1)
     # Block (k, l) sums -p_k p_l x x'. Each row of blocks sums to zero, which gives the diagonal.
     is_own = xp.eye(classes, dtype=x.dtype)[:, None, :, None]
     pulls = problem.rows.inner_products(lifted).reshape(2 * (classes, width)) * (1 - is_own)

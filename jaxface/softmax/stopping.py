@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     status: AnyArray
     estimate: AnyArray
     norm: AnyArray  # the larger of the estimate and the gap
-    record: AnyArray  # [3] the objective, the estimate and the norm when each last improved
+    record: AnyArray  # [3] the objective, the estimate and the gap when each last improved
     idle_steps: AnyArray
     history: AnyArray  # [most steps + 1] of the objective
 
@@ -78,7 +78,8 @@ def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray
     """Counts a step, and decides whether to stop."""
     here, norm, steps = progress.here, progress.norm, progress.steps + 1
     xp = namespace(norm)
-    latest = xp.asarray([here.value, progress.estimate, norm])
+    gap = xp.where(progress.estimate <= tol, norm, xp.inf)  # It is measured only then.
+    latest = xp.asarray([here.value, progress.estimate, gap], norm.dtype)
     gains = xp.asarray([1 - 8 * xp.finfo(norm.dtype).eps, 0.9, 0.9], norm.dtype)
     improved = latest < progress.record * gains
     idle_steps = xp.where(improved.any(), 0, progress.idle_steps + xp.where(length > 0, 1, 10))

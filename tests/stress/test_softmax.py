@@ -87,8 +87,8 @@ def check(seed, fit):
     return bool(model.info.converged)
 
 
-# Under jit there is no float64 to fall back on, so more fits must report that they fell short.
-@pytest.mark.parametrize(("fit", "least"), [(eagerly, 0.95), (under_jit, 0.6), (under_grad, 0.95)])
+# A trace cannot return the float64 weights that large offsets need, and jit cannot retry at all.
+@pytest.mark.parametrize(("fit", "least"), [(eagerly, 0.95), (under_jit, 0.6), (under_grad, 0.75)])
 @pytest.mark.parametrize("first", FIRST_SEEDS)
 def test_is_not_wrong_while_reporting_convergence(first, fit, least):
     assert np.mean([check(seed, fit) for seed in range(first, first + BATCH)]) >= least
