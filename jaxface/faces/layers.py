@@ -1,7 +1,9 @@
 """The layers of both networks, for one image [H, W, C]. Batch them with vmap."""
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,7 +23,7 @@ def _neighbours(x: Array, stride: int) -> list[Array]:
     """Returns the nine shifted copies of an image that a padded 3 x 3 window reads."""
     height, width = x.shape[:2]
     # Without the barrier, XLA computes the layer before again for each of the nine copies.
-    padded = lax.optimization_barrier(jnp.pad(x, ((1, 1), (1, 1), (0, 0))))
+    padded = lax.optimization_barrier(lax.pad(x, x.dtype.type(0), [(1, 1, 0)] * 2 + [(0, 0, 0)]))
     shifts = [(i, j) for i in range(3) for j in range(3)]
     steps = (stride, stride, 1)
     return [
@@ -39,10 +41,11 @@ def convolution(layer: Layer, x: Array, stride: int) -> Array:
     return pointwise(layer, jnp.concatenate(_neighbours(x, stride), axis=-1))
 
 
+@jax.jit(static_argnames="stride")  # Layers of one shape are then traced only once.
 def depthwise(layer: Layer, x: Array, stride: int = 1) -> Array:
     """A 3 x 3 convolution of each channel alone. XLA's own is five times slower on a CPU."""
-    taps = lax.collapse(layer.weights, 0, 2)
-    return sum((copy * taps[i] for i, copy in enumerate(_neighbours(x, stride))), layer.bias)
+    taps = lax.split(lax.reshape(layer.weights, (9, 1, x.shape[2])), [1] * 9)
+    return functools.reduce(lax.add, map(lax.mul, _neighbours(x, stride), taps)) + layer.bias
 
 
 def prelu(layer: Layer, x: Array) -> Array:

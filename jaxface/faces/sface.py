@@ -23,9 +23,9 @@ class Embedder(NamedTuple):
     head: Layer  # from the flattened [7, 7, 1024]
 
 
-def _blocks(embedder: Embedder, x: Array, which: slice) -> Array:
-    for (spatial, mixing), stride in zip(embedder.blocks[which], _STRIDES[which], strict=True):
-        x = layers.prelu(spatial, layers.depthwise(spatial, x, stride))
+def _blocks(embedder: Embedder, x: Array, start: int, stop: int) -> Array:
+    for i, (spatial, mixing) in enumerate(embedder.blocks[start:stop], start):
+        x = layers.prelu(spatial, layers.depthwise(spatial, x, _STRIDES[i]))
         x = layers.prelu(mixing, layers.pointwise(mixing, x))
     return x
 
@@ -33,11 +33,11 @@ def _blocks(embedder: Embedder, x: Array, which: slice) -> Array:
 def _first_half(embedder: Embedder, face: Array) -> Array:
     x = (jnp.asarray(face, embedder.stem.weights.dtype) - 127.5) / 128
     x = layers.prelu(embedder.stem, layers.convolution(embedder.stem, x, stride=1))
-    return _blocks(embedder, x, slice(_HALF))
+    return _blocks(embedder, x, 0, _HALF)
 
 
 def _second_half(embedder: Embedder, x: Array) -> Array:
-    embedding = layers.pointwise(embedder.head, _blocks(embedder, x, slice(_HALF, None)).ravel())
+    embedding = layers.pointwise(embedder.head, _blocks(embedder, x, _HALF, len(_STRIDES)).ravel())
     return embedding / jnp.linalg.norm(embedding)
 
 
