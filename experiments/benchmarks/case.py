@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 OURS = "jaxface"
+SHARED_FOLDER = "JAXFACE_BENCHMARK_FOLDER"  # the variable that names a scratch folder for one run
 
 
 @dataclasses.dataclass(frozen=True)

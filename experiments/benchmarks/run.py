@@ -8,6 +8,7 @@ import platform
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import jax
 from absl import flags
 
 from experiments.benchmarks import page, worker
+from experiments.benchmarks.case import SHARED_FOLDER
 from jaxface import launch
 
 CASES = flags.DEFINE_list(
@@ -75,6 +77,8 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     earlier = run.folder / "results.json"
     results = json.loads(earlier.read_text()) if earlier.exists() else {}
     results.pop("environment", None)
+    shared = tempfile.TemporaryDirectory()
+    os.environ[SHARED_FOLDER] = shared.name
     for name in names:
         case, outcomes = worker.CASES[name], {}
         for who in case.contestants:

@@ -28,6 +28,7 @@ _MODULES = (svms, linear_models, adapters, composition, recognition, photos, com
 CASES = {name: case for module in _MODULES for name, case in module.CASES.items()}
 _SECONDS_OF_REPEATS = 2.0
 _TOO_SLOW_TO_REPEAT = 5.0
+_FAR_LONGER_THAN_COMPILING = 30.0
 
 
 def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, float]]:
@@ -38,7 +39,7 @@ def _time(function: Callable[[], Any], compiles: bool) -> tuple[Any, dict[str, f
         start = time.perf_counter()
         result = jax.block_until_ready(function())
         seconds.append(time.perf_counter() - start)
-        if sum(seconds[compiles:]) > _TOO_SLOW_TO_REPEAT:
+        if sum(seconds[compiles:]) > _TOO_SLOW_TO_REPEAT or seconds[0] > _FAR_LONGER_THAN_COMPILING:
             break
     return result, {"first": seconds[0], "warm": float(np.median(seconds[1:] or seconds))}
 

@@ -33,7 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
     output.table([("folder", "photos"), *((name, -size) for size, name in sizes[:_MOST_LISTED])])
     if len(sizes) > _MOST_LISTED:
         output.say(f"and {output.count(len(sizes) - _MOST_LISTED, 'more folder')}")
-    output.say(
-        f"Made {output.count(result.copied, 'new copy', 'new copies')} in {arguments.output_dir}. "
-        "Rename the numbered folders of people you know, and delete the others, to train on them."
-    )
+    copies = output.count(result.copied, "new copy", "new copies")
+    output.say(f"Made {copies} in {arguments.output_dir}.")
+    if any(name.startswith("person_") for name in result.folders):
+        output.say(
+            "To train on them, rename the numbered folders of people you know, "
+            "and delete the others."
+        )
