@@ -142,8 +142,7 @@ class SVC(_Classifier):
 
     @property
     def support_vectors_(self) -> np.ndarray:
-        vectors = np.asarray(self.model_.support_vectors)[self._used()]
-        return vectors + np.asarray(self.model_.offset) if vectors.size else vectors
+        return np.asarray(self.model_.support_vectors)[self._used()]
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -162,9 +161,7 @@ class SVC(_Classifier):
 
     @property
     def intercept_(self) -> np.ndarray:
-        bias = self._signed(self.model_.bias)
-        is_linear = isinstance(self.model_.kernel, kernels.Linear)
-        return bias - self.coef_ @ np.asarray(self.model_.offset) if is_linear else bias
+        return self._signed(self.model_.bias)
 
 
 class SoftmaxRegression(_Classifier):

@@ -5,21 +5,21 @@
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxface._host import inputs
+from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 
 
-def squared_norms(x: Array) -> Array:
+def squared_norms(x: AnyArray) -> AnyArray:
     """Returns |x_i|^2 for rows [N, D]."""
-    return jnp.sum(x * x, axis=-1)
+    return np.vecdot(x, x) if isinstance(x, np.ndarray) else jnp.sum(x * x, axis=-1)
 
 
 class Kernel:
@@ -28,19 +28,24 @@ class Kernel:
     # Whether moving the origin leaves the SVM unchanged, so that the rows may be centred.
     allows_centring: ClassVar[bool] = False
 
-    def __call__(self, a: Array, b: Array, b_norms: Array | None = None) -> Array:
+    def __call__(self, a: AnyArray, b: AnyArray, b_norms: AnyArray | None = None) -> AnyArray:
         """Returns the kernel [A, B] of rows [A, D] and [B, D], given b's squared norms or not."""
         b_norms = squared_norms(b) if b_norms is None else b_norms
-        return self.from_products(matmul(a, b.T), squared_norms(a)[:, None], b_norms)
+        a_norms = squared_norms(a)[..., :, None]
+        return self.from_products(matmul(a, b.mT), a_norms, b_norms[..., None, :])
 
-    def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
+    def from_products(self, inner: AnyArray, a_norms: AnyArray, b_norms: AnyArray) -> AnyArray:
         """Returns the kernel from a.b, |a|^2 and |b|^2, element by element."""
         raise NotImplementedError
 
-    def rounding_scale(self, x: Array) -> Array:
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
         """Returns m [N], where k(x_i, x_j) has a rounding error near eps * m_i * m_j."""
         norms = squared_norms(x)
-        return jnp.sqrt(jnp.abs(self.from_products(norms, norms, norms)))
+        return abs(self.from_products(norms, norms, norms)) ** 0.5
+
+    def floats_per_value(self, features: int) -> int:
+        """Returns the floats that computing one kernel value may hold at once."""
+        return 1
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +55,10 @@ class Linear(Kernel):
 
     allows_centring: ClassVar[bool] = True
 
-    def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
+    def __call__(self, a: AnyArray, b: AnyArray, b_norms: AnyArray | None = None) -> AnyArray:
+        return matmul(a, b.mT)
+
+    def from_products(self, inner: AnyArray, a_norms: AnyArray, b_norms: AnyArray) -> AnyArray:
         return inner
 
 
@@ -62,14 +70,14 @@ class RBF(Kernel):
     gamma: Any = None
     allows_centring: ClassVar[bool] = True
 
-    def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
+    def from_products(self, inner: AnyArray, a_norms: AnyArray, b_norms: AnyArray) -> AnyArray:
         # Comparing early keeps the arithmetic in exp's loop. XLA's CPU back end would otherwise
         # attach it to the product, at a pass for each operation.
-        part, rest = inner - a_norms / 2, b_norms / 2
-        return jnp.exp(2 * self.gamma * jnp.where(part > rest, 0, part - rest))
+        xp, part, rest = namespace(inner, self), inner - a_norms / 2, b_norms / 2
+        return xp.exp(2 * self.gamma * xp.where(part > rest, 0, part - rest))
 
-    def rounding_scale(self, x: Array) -> Array:
-        return jnp.sqrt(1 + self.gamma * squared_norms(x))
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
+        return (1 + self.gamma * squared_norms(x)) ** 0.5
 
 
 @jax.tree_util.register_dataclass
@@ -81,12 +89,15 @@ class Polynomial(Kernel):
     gamma: Any = None
     coef0: Any = 0.0
 
-    def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
-        return (self.gamma * inner + self.coef0) ** self.degree
+    def from_products(self, inner: AnyArray, a_norms: AnyArray, b_norms: AnyArray) -> AnyArray:
+        base = self.gamma * inner + self.coef0
+        if not self.degree:
+            return base**0
+        return math.prod([base] * (int(self.degree) - 1), start=base)  # NumPy's power is slow.
 
-    def rounding_scale(self, x: Array) -> Array:
-        largest = (self.gamma * squared_norms(x) + jnp.abs(self.coef0)) ** self.degree
-        return jnp.sqrt(max(self.degree, 1) * largest)
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
+        largest = (self.gamma * squared_norms(x) + abs(self.coef0)) ** self.degree
+        return (max(self.degree, 1) * largest) ** 0.5
 
 
 @jax.tree_util.register_dataclass
@@ -97,11 +108,12 @@ class Sigmoid(Kernel):
     gamma: Any = None
     coef0: Any = 0.0
 
-    def from_products(self, inner: Array, a_norms: Array, b_norms: Array) -> Array:
-        return jnp.tanh(self.gamma * inner + self.coef0)
+    def from_products(self, inner: AnyArray, a_norms: AnyArray, b_norms: AnyArray) -> AnyArray:
+        return namespace(inner, self).tanh(self.gamma * inner + self.coef0)
 
-    def rounding_scale(self, x: Array) -> Array:
-        return jnp.sqrt(jnp.minimum(self.gamma * squared_norms(x) + jnp.abs(self.coef0), 1))
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
+        argument = self.gamma * squared_norms(x) + abs(self.coef0)
+        return namespace(argument).minimum(argument, 1) ** 0.5
 
 
 @jax.tree_util.register_dataclass
@@ -112,24 +124,43 @@ class Precomputed(Kernel):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Function(Kernel):
-    """A user's function, with the traced values that it closes over."""
+class JaxFunction(Kernel):
+    """A user's JAX function, with the traced values that it closes over."""
 
     function: jax.tree_util.Partial
-    captured: tuple[Array, ...]
+    captured: tuple[AnyArray, ...]
     takes_matrices: bool = dataclasses.field(metadata={"static": True})
 
-    def of_two_rows(self, a: Array, b: Array) -> Array:
+    def of_two_rows(self, a: AnyArray, b: AnyArray) -> AnyArray:
         with jax.default_matmul_precision("highest"):
             if self.takes_matrices:
                 return self.function(a[None], b[None], *self.captured)[0, 0].astype(a.dtype)
             return self.function(a, b, *self.captured).astype(a.dtype)
 
-    def __call__(self, a: Array, b: Array, b_norms: Array | None = None) -> Array:
+    def __call__(self, a: AnyArray, b: AnyArray, b_norms: AnyArray | None = None) -> AnyArray:
         return jax.vmap(jax.vmap(self.of_two_rows, (None, 0)), (0, None))(a, b)
 
-    def rounding_scale(self, x: Array) -> Array:
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
         return jnp.sqrt(jnp.abs(jax.vmap(self.of_two_rows)(x, x)))
+
+    def floats_per_value(self, features: int) -> int:
+        return features + 1
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class NumpyFunction(Kernel):
+    """A user's function of two NumPy matrices of rows. It runs only on the host, untraced."""
+
+    function: Callable[..., Any] = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, a: AnyArray, b: AnyArray, b_norms: AnyArray | None = None) -> AnyArray:
+        raise ValueError(
+            "under jit, vmap or grad, or with a mesh, a kernel function must use jax.numpy"
+        )
+
+    def rounding_scale(self, x: AnyArray) -> AnyArray:
+        return self(x, x)
 
 
 def by_name(name: str, *, gamma: Any = None, degree: int = 3, coef0: Any = 0.0) -> Kernel:
@@ -146,53 +177,12 @@ def by_name(name: str, *, gamma: Any = None, degree: int = 3, coef0: Any = 0.0) 
     return named[name]
 
 
-def uses_products(kernel: Kernel) -> bool:
-    """Returns whether the kernel implements `from_products`."""
-    return not isinstance(kernel, Precomputed | _Function)
-
-
-def floats_per_value(kernel: Kernel, features: int) -> int:
-    """Returns the floats that computing one kernel value may hold at once."""
-    return features + 1 if isinstance(kernel, _Function) else 1
-
-
-def as_kernel(kernel: Kernel | Callable[..., Array], features: int, dtype: np.dtype) -> Kernel:
-    """Checks a kernel, or wraps a JAX function of two rows or of two matrices of rows."""
-    if not isinstance(kernel, Kernel):
-        return _wrap(kernel, features, dtype)
-    if getattr(kernel, "gamma", None) is not None:
-        inputs.as_positive(kernel.gamma, "gamma")  # type: ignore[attr-defined]
-    if isinstance(kernel, Polynomial | Sigmoid):
-        inputs.require_finite(inputs.as_floats(kernel.coef0, "coef0"), "coef0")
-    if isinstance(kernel, Polynomial) and not (kernel.degree >= 0 and kernel.degree % 1 == 0):
-        raise ValueError(f"degree must be a whole number, not {kernel.degree}")
-    return kernel
-
-
-def _wrap(function: Callable[..., Array], features: int, dtype: np.dtype) -> Kernel:
-    if not callable(function) or isinstance(function, type):
-        raise ValueError(f"kernel must be a function or such as kernels.RBF(), not {function!r}")
-    row = np.zeros(features, dtype)
-    try:
-        takes_matrices = jax.eval_shape(function, row, row).shape != ()
-    except (TypeError, ValueError, IndexError):
-        takes_matrices = True
-    example = row[None] if takes_matrices else row
-    # Traced values in a closure must become leaves, or the derivative rule would not see them.
-    try:
-        converted, captured = jax.closure_convert(function, example, example)
-    except jax.errors.TracerArrayConversionError:
-        raise ValueError("a kernel function must use jax.numpy, not NumPy") from None
-    wrapped = jax.tree_util.Partial(converted if captured else function)
-    return _Function(wrapped, tuple(captured), takes_matrices)
-
-
-def with_default_gamma(kernel: Any, variance: Array, features: int) -> Kernel:
+def with_default_gamma(kernel: Any, variance: AnyArray, features: int) -> Kernel:
     """Fills in a gamma of None with scikit-learn's "scale", given the variance of all entries."""
     if not hasattr(kernel, "gamma"):
         return kernel
+    xp = namespace(kernel, variance)
     if kernel.gamma is None:
-        kernel = dataclasses.replace(
-            kernel, gamma=1 / jnp.where(variance > 0, features * variance, 1)
-        )
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, variance.dtype), kernel)
+        gamma = 1 / xp.where(variance > 0, features * variance, 1)
+        kernel = dataclasses.replace(kernel, gamma=gamma)
+    return jax.tree.map(lambda leaf: xp.asarray(leaf, variance.dtype), kernel)

@@ -1,11 +1,10 @@
 """Cross-validation folds as weight masks, and grid searches that share their work.
 
-A fold is the same rows with some weights at zero, so all folds run one compiled program.
+A fold is the same rows with some weights at zero, so all folds can share one Gram matrix.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,12 +13,8 @@ import numpy as np
 from jaxface import kernels, pca, softmax, svm
 from jaxface._host import chunks, inputs, labels, threads
 from jaxface._math.arrays import AnyArray
-from jaxface.svm.training import Training
 
-# (weights [N], c, a warm start or None, held-out rows [M]) -> (their labels, the next warm start)
-FoldFit = Callable[[np.ndarray, float, Any, np.ndarray], tuple[jax.Array, Any]]
-
-_MOST_ROWS_SIDE_BY_SIDE = 8192
+_SOFTMAX_TOL = 1e-2  # This leaves the objective within 1e-4, which is plenty for a score.
 
 
 def stratified_folds(y: Any, folds: int = 5, *, seed: int | None = 0) -> np.ndarray:
@@ -66,8 +61,7 @@ class Search:
         return self.scores.mean(axis=-1)
 
     def predict(self, x: Any) -> jax.Array:
-        model, z = self.model, x if self.basis is None else pca.transform(self.basis, x)
-        return svm.predict(model, z) if isinstance(model, svm.Model) else softmax.predict(model, z)
+        return _predict(self.model, x if self.basis is None else pca.transform(self.basis, x))
 
 
 def search(
@@ -89,9 +83,9 @@ def search(
 ) -> Search:
     """Cross-validates PCA followed by a classifier over a grid, and refits the best point.
 
-    Each fold has one PCA, sliced for each size. All gammas share the rows' inner products, and each
-    C starts from the solution of the one below. One point is held at a time, so memory does not
-    grow with the grid. Held-out rows have zero weight in every step of a fit.
+    Each fold has one PCA, sliced for each size. Folds share their Gram matrices where they can, and
+    each C starts from the solution of the one below. One point is held at a time, so memory does
+    not grow with the grid. Held-out rows have zero weight in every step of a fit.
 
     Args:
         x: Rows [N, D].
@@ -122,54 +116,57 @@ def search(
     if not scores.size:
         raise ValueError("c, gamma and components each need at least one value")
     candidates = _kernels(classifier, kernel, gamma)
-    # Small folds run side by side, and split the budget. A large one uses every core itself.
-    side_by_side = chunks.on_cpu() and len(x) <= _MOST_ROWS_SIDE_BY_SIDE
-    each = functools.partial(_for_each, side_by_side)
     # Folds share their Gram matrices too, unless a PCA or a default gamma depends on the fold.
-    shared = grid["components"] == [None] and all(
-        getattr(k, "gamma", 1) is not None for k in candidates
-    )
-    budget = chunks.memory_budget(memory_budget) // (
-        threads.cores() if side_by_side and not shared else 1
-    )
-    fitter = _Fitter(layout, classifier, strategy, class_weight, budget)
-    truth = layout.classes[layout.codes]
+    shared = classifier == "svm" and grid["components"] == [None]
+    shared = shared and all(getattr(k, "gamma", 1) is not None for k in candidates)
+    groups = np.array_split(np.arange(len(masks)), 1 if shared else len(masks))
+    budget, rising = chunks.memory_budget(memory_budget, x), np.argsort(grid["c"])
+    # Groups run side by side if each could store its Gram matrix in its share of the budget.
+    together = threads.running(len(groups), 4 * len(x) ** 2, budget) if chunks.on_cpu(x) else 1
+    options: Any = {"class_weight": class_weight, "memory_budget": budget // together}
+    cs, truth = [grid["c"][i] for i in rising], np.asarray(layout.classes)[layout.codes]
 
-    def score_path(size: int, candidate: int, fit: FoldFit, fold: int) -> None:
-        held_out, start = np.flatnonzero(masks[fold] == 0), None
-        for index in np.argsort(grid["c"]):
-            predicted, start = fit(weights * masks[fold], grid["c"][index], start, held_out)
-            right = np.asarray(predicted) == truth[held_out]
-            scores[size, candidate, index, fold] = np.average(right, weights=weights[held_out])
-            bar.update()
+    def accuracy(model: Any, rows: AnyArray, held_out: np.ndarray) -> float:
+        right = np.asarray(_predict(model, rows)) == truth[held_out]
+        bar.update()
+        return np.average(right, weights=weights[held_out])
 
-    def score_folds(together: np.ndarray) -> None:
-        seen, solves = weights * masks[together].max(axis=0), len(together) * len(grid["c"])
+    def paths(z: AnyArray, group: np.ndarray, seen: np.ndarray, kernel: Any) -> Any:
+        """Returns the accuracies [folds, c]."""
+        folds = [(masks[fold], np.flatnonzero(masks[fold] == 0)) for fold in group]
+        if classifier == "softmax":
+            models = softmax.path(z, layout, cs, sample_weight=seen, tol=_SOFTMAX_TOL, **options)
+            return [[accuracy(model, z[folds[0][1]], folds[0][1]) for model in models]]
+        own: Any = {"sample_weight": weights if shared else seen, "solves": len(group) * len(cs)}
+        prepared = svm.prepare(z, layout, kernel=kernel, strategy=strategy, **own, **options)
+        folds = folds if shared else [(masks[group[0]] > 0, folds[0][1])]
+        return svm.cross_validate(prepared, folds, cs, accuracy)
+
+    def score(group: np.ndarray) -> None:
+        seen = weights * masks[group].max(axis=0)
         for size, z in enumerate(_reductions(x, grid["components"], whiten, seen)):
-            for candidate, fit in enumerate(fitter.fold_fits(z, seen, candidates, solves)):
-                each(functools.partial(score_path, size, candidate, fit), together.tolist())
+            for candidate, kernel in enumerate(candidates):
+                scores[size, candidate][np.ix_(rising, group)] = np.transpose(
+                    paths(z, group, seen, kernel)
+                )
 
-    bar = tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress)
-    with bar, threads.serial_blas(side_by_side):
-        each(score_folds, np.array_split(np.arange(len(masks)), 1 if shared else len(masks)))
+    with tqdm.tqdm(total=scores.size, desc="Search", unit="fit", disable=not progress) as bar:
+        chunks.in_rounds(score, groups, together)
     where = np.unravel_index(np.argmax(scores.mean(axis=-1).round(12)), scores.shape[:-1])
     best = {name: values[i] for (name, values), i in zip(grid.items(), where, strict=True)}
     basis = None
     if best["components"] is not None:
         basis = pca.fit(x, best["components"], whiten=whiten, sample_weight=weights)
         x = inputs.as_rows(pca.transform(basis, x))
-    fitter = dataclasses.replace(fitter, memory_budget=chunks.memory_budget(memory_budget))
-    return Search(
-        grid, scores, best, basis, fitter.fit(x, weights, best["c"], candidates[where[1]])
-    )
+    options |= {"c": best["c"], "sample_weight": weights, "memory_budget": budget}
+    if classifier == "softmax":
+        return Search(grid, scores, best, basis, softmax.fit(x, layout, **options))
+    model = svm.fit(x, layout, kernel=candidates[where[1]], strategy=strategy, **options)
+    return Search(grid, scores, best, basis, model)
 
 
-def _for_each(side_by_side: bool, function: Callable[[Any], None], items: Sequence[Any]) -> None:
-    """Runs as many items in threads as keep them all busy. The others get every core in turn."""
-    in_threads = len(items) // threads.workers() * threads.workers() if side_by_side else 0
-    chunks.in_threads(function, items[:in_threads])
-    for item in items[in_threads:]:
-        function(item)
+def _predict(model: svm.Model | softmax.Classifier, x: AnyArray) -> jax.Array:
+    return svm.predict(model, x) if isinstance(model, svm.Model) else softmax.predict(model, x)
 
 
 def _kernels(classifier: str, kernel: Any, gammas: Sequence[float | None]) -> list[Any]:
@@ -196,50 +193,3 @@ def _reductions(
         z = inputs.as_rows(pca.transform(basis, x))
     for size in sizes:
         yield x if size is None else z[:, :size]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Fitter:
-    layout: labels.ClassLayout
-    classifier: str
-    strategy: str
-    class_weight: Any
-    memory_budget: int
-
-    def fit(
-        self, x: AnyArray, weights: np.ndarray, c: float, kernel: Any, start: Any = None
-    ) -> Any:
-        options = {
-            "c": c,
-            "sample_weight": weights,
-            "class_weight": self.class_weight,
-            "memory_budget": self.memory_budget,
-        }
-        if self.classifier == "softmax":
-            return softmax.fit(x, self.layout, warm_start=start, **options)
-        return svm.fit(x, self.layout, kernel=kernel, strategy=self.strategy, **options)
-
-    def fold_fits(
-        self, x: AnyArray, seen: np.ndarray, candidates: list[Any], solves: int
-    ) -> Iterator[FoldFit]:
-        """Yields a fit for each kernel, valid until the next. `seen` weights its default gamma."""
-
-        def fit_softmax(weights: np.ndarray, c: float, start: Any, held_out: np.ndarray) -> Any:
-            model = self.fit(x, weights, c, None, start)
-            return softmax.predict(model, x[held_out]), model
-
-        def fit_svm(weights: np.ndarray, c: float, start: Any, held_out: np.ndarray) -> Any:
-            by_class = labels.weighted_layout(self.layout, len(x), weights, self.class_weight)[2]
-            limit = inputs.as_positive(c, "c") * weights * by_class[self.layout.codes]
-            model, start, rows = training.solve_fold(limit, start, held_out)
-            svm.check(model)
-            return svm.predict(model, rows), start
-
-        if self.classifier == "softmax":
-            yield from [fit_softmax] * len(candidates)
-            return
-        schedule = svm.Schedule.default(self.memory_budget)
-        training = Training.of(x, self.layout, seen, self.class_weight, self.strategy, schedule)
-        for kernel in candidates:
-            training.use_kernel(kernel, solves=solves, more_kernels=len(candidates) > 1)
-            yield fit_svm

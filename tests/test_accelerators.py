@@ -12,7 +12,8 @@ import pytest
 
 from jaxface import features, kernels, pca, softmax, svm
 from jaxface._host import chunks
-from jaxface.svm import dual, fused, gram, smo
+from jaxface.svm._backend import fused
+from jaxface.svm.dual import gram, problem, smo
 from tests.helpers import blobs, run_python
 
 
@@ -54,7 +55,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_lowers_at_full_precision_and_without_float64(name, monkeypatch):
-    monkeypatch.setattr(chunks, "on_cpu", lambda: False)
+    monkeypatch.setattr(chunks, "on_cpu", lambda rows=None: False)
     function, counts, size = PROGRAMS[name]
     x, y, _ = blobs(counts, size)
     traced = jax.jit(lambda x: function(x, y)).trace(x)
@@ -83,11 +84,11 @@ def test_fused_kernel_takes_the_steps_that_xla_does():
 
     x, y, _ = blobs([256, 256])
     matrix = gram.from_matrix(kernels.RBF(0.2)(x, x))
-    box = dual.make_box(jax.numpy.float32(2 * y - 1), np.full(512, 30, np.float32))
-    zero, tol = 0 * box.signs, jax.numpy.float32(1e-3)
-    expected, _, steps = smo.solve(matrix, box, (zero, box.signs), zero, tol, 32)
+    posed = problem.classification(jax.numpy.float32(2 * y - 1), np.full(512, 30, np.float32))
+    zero, tol = 0 * posed.linear, jax.numpy.float32(1e-3)
+    expected, _, steps = smo.solve(matrix, posed, zero, zero, tol, 32)
     with mosaic_gpu.force_gpu_interpret_mode():
-        beta, fused_steps = fused.solve(matrix.matrix, box, zero, box.signs, tol, 32)
+        beta, fused_steps = fused.solve(matrix.matrix, posed, zero, tol, 32)
     assert fused_steps == steps == 32
     np.testing.assert_allclose(beta, expected, atol=1e-3)
 

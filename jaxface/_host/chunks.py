@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxface._host import inputs
 from jaxface._host.threads import cores, map_in_threads, serial_blas
-from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray, map_chunks, pad_rows, power_of_two
 
 T = TypeVar("T")
@@ -22,7 +21,6 @@ CACHE_BYTES = 2**22
 _ALIGNMENT = 64
 _LEAST_PIECE = 64
 _ROWS_WORTH_A_THREAD = 1024
-_WORK_WORTH_A_THREAD = 10**7
 
 
 def device_of(rows: Any = None) -> Any:
@@ -97,57 +95,34 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def take_rows(x: AnyArray, index: AnyArray) -> AnyArray:
-    """Returns `x[index]`; for a large host array, in memory from `empty`."""
-    if not (isinstance(x, np.ndarray) and isinstance(index, np.ndarray) and x.nbytes > CACHE_BYTES):
-        return arrays.take(x, index)
-    return np.take(x, index, axis=0, out=empty((len(index), *x.shape[1:]), x.dtype), mode="clip")
-
-
 def map_rows(
     function: Callable[[Any, jax.Array], jax.Array],
     parameters: Any,
     x: AnyArray,
     chunk: int,
-    *,
-    portable: bool = False,
 ) -> AnyArray:
     """Returns `function(parameters, x)` for a module-level function that treats rows separately.
 
     Rows on the host go through in padded pieces on all cores, so a new batch size rarely compiles.
-    Their result stays in NumPy. A `portable` function is a product written with operators alone,
-    which NumPy computes in less time than copying the rows to XLA takes.
+    Their result stays in NumPy.
     """
     inputs.require_finite(x)
     if not isinstance(x, np.ndarray) or inputs.is_traced(parameters) or inputs.under_jit():
-        return _map_rows(function, parameters, x, len(x) if inputs.is_sharded(x) else chunk)
-    if portable and on_cpu():
-        return _map_in_numpy(function, jax.tree.map(np.asarray, parameters), x, chunk)
+        return map_on_device(function, parameters, x, len(x) if inputs.is_sharded(x) else chunk)
     size = min(chunk, max(power_of_two(len(x)), 4))
     size = min(size, max(power_of_two(len(x)) // cores(), _ROWS_WORTH_A_THREAD))
     if chunk < _LEAST_PIECE:  # Small chunks mean large temporaries, which a longer call reuses.
         size = max(size, min(_LEAST_PIECE, power_of_two(len(x)) // cores()))
 
     def run(rows: slice) -> jax.Array:
-        return _map_rows(function, parameters, pad_rows(x[rows], size), min(size, chunk))
+        return map_on_device(function, parameters, pad_rows(x[rows], size), min(size, chunk))
 
     return in_pieces(run, len(x), size)
 
 
-def _map_in_numpy(function: Callable[..., Any], parameters: Any, x: np.ndarray, chunk: int) -> Any:
-    dtype = arrays.working_dtype(x)
-    work = len(x) * sum(leaf.size for leaf in jax.tree.leaves(parameters))
-    if work < _WORK_WORTH_A_THREAD and len(x) <= chunk:
-        return function(parameters, arrays.cast(x, dtype))
-    size = -(-len(x) // (-(-len(x) // (chunk * cores())) * cores()))
-    with serial_blas():
-        return in_pieces(
-            lambda rows: function(parameters, arrays.cast(x[rows], dtype)), len(x), size
-        )
-
-
 @functools.partial(jax.jit, static_argnums=(0, 3))
-def _map_rows(function: Callable[..., Any], parameters: Any, x: jax.Array, chunk: int) -> jax.Array:
+def map_on_device(function: Callable[..., Any], parameters: Any, x: Any, chunk: int) -> jax.Array:
+    """Does what `map_rows` does as one program. `x` may be several arrays of those rows."""
     with jax.default_matmul_precision("highest"):
         return map_chunks(functools.partial(function, parameters), x, chunk)
 
@@ -168,6 +143,16 @@ def in_threads(
             return function(item)
 
     return map_in_threads(run, items, most)
+
+
+def in_rounds(function: Callable[[Any], T], items: Sequence[Any], together: int) -> list[T]:
+    """Maps over jobs that can each use threads, `together` at a time, and keeps every core busy.
+
+    The jobs of a last, smaller round share all the cores between them.
+    """
+    whole = len(items) // together * together
+    with serial_blas(together > 1):
+        return in_threads(function, items[:whole], together) + in_threads(function, items[whole:])
 
 
 def in_pieces(

@@ -39,6 +39,14 @@ def take(values: AnyArray, index: AnyArray) -> AnyArray:
     return (values if isinstance(index, np.ndarray) else jnp.asarray(values))[index]
 
 
+def top_k(values: AnyArray, count: int) -> AnyArray:
+    """Returns the positions of the `count` largest values. JAX's are in order; NumPy's are not."""
+    if isinstance(values, np.ndarray):
+        return np.argpartition(values, -count)[-count:]
+    # XLA's CPU back end has a fast top_k for float32 only, and a slow sort.
+    return lax.top_k(values.astype(jnp.float32), count)[1]
+
+
 def power_of_two(size: int) -> int:
     """Returns the smallest power of two that is at least `size`."""
     return 1 << max(int(size) - 1, 0).bit_length()
@@ -54,8 +62,8 @@ def pad_rows(x: AnyArray, rows: int, fill: Any = 0) -> AnyArray:
 
 def map_chunks(function: Callable[[Any], Any], rows: Any, chunk: int) -> Any:
     """Applies a function of a batch of rows (any pytree) to `chunk` rows at a time, on device."""
-    count = len(jax.tree.leaves(rows)[0])
-    if count <= chunk:
+    count = jax.tree.leaves(rows)[0].shape[0]
+    if jax.export.is_symbolic_dim(count) or count <= chunk:
         return function(rows)
     chunks = -(-count // chunk)
     chunk = -(-count // chunks)

@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxface._math.arrays import AnyArray
+from jaxface._math.arrays import AnyArray, namespace
 
 LONG_ROW = 1024
 
@@ -17,6 +18,31 @@ def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return a @ b
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def matvec(matrix: AnyArray, vector: AnyArray) -> AnyArray:
+    """Returns matrix @ vector, for any leading batch axes."""
+    return matmul(matrix, vector[..., None])[..., 0]
+
+
+def definite_solver(matrix: AnyArray, diagonal: AnyArray) -> Callable[[AnyArray], AnyArray]:
+    """Returns b -> the x of (matrix + diag(diagonal)) x = b, or NaN if that is not definite.
+
+    NumPy arrays may have one leading batch axis.
+    """
+    xp, order = namespace(matrix, diagonal), diagonal.shape[-1]
+    matrix = matrix + diagonal[..., None] * xp.eye(order, dtype=bool)
+    if xp is not np:
+        root = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return lambda target: jax.scipy.linalg.cho_solve((root, True), target)
+    from scipy.linalg import get_lapack_funcs
+
+    factor, solve = get_lapack_funcs(("potrf", "potrs"), (matrix,))
+    factored = (factor(one.T, overwrite_a=True) for one in matrix.reshape(-1, order, order))
+    roots = [np.nan * root if failed else root for root, failed in factored]
+    return lambda target: np.reshape(
+        [solve(*one)[0] for one in zip(roots, target.reshape(-1, order), strict=True)], target.shape
+    )
 
 
 def strip_edges(size: int, width: int) -> list[tuple[int, int]]:

@@ -28,12 +28,15 @@ _TYPES = {
     "softmax.Info": "jaxface.softmax:Info",
     "svm.Info": "jaxface.svm:Info",
     "svm.Model": "jaxface.svm:Model",
+    "svm.OneClass": "jaxface.svm:OneClass",
+    "svm.Regressor": "jaxface.svm:Regressor",
 }
 
 # (version, type) -> a function from that version's fields, as a dict, to the next version's.
 _MIGRATIONS: dict[tuple[int, str], str] = {
     (1, "recognizer.Recognizer"): "jaxface.recognizer.recognizer:from_version_1",
     (1, "recognizer.Validation"): "jaxface.recognizer.validation:from_version_1",
+    (1, "svm.Model"): "jaxface.svm.model:from_version_1",
 }
 
 

@@ -35,7 +35,7 @@ class Pipeline:
         nothing = {
             "support": np.zeros(0, np.int32),
             "support_counts": np.zeros(len(model.classes), np.int32),
-            "support_vectors": np.zeros((0, len(model.offset)), np.float32),
+            "centred_vectors": np.zeros((0, len(model.offset)), np.float32),
             "dual_coef": np.zeros((len(model.dual_coef), 0), np.float32),
         }
         return Pipeline(self.basis, dataclasses.replace(model, groups=(), **nothing))  # type: ignore[arg-type]

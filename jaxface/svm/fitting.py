@@ -1,4 +1,4 @@
-"""The public fits: a multiclass SVM, and one binary dual."""
+"""The public fits of a multiclass SVM, and of one binary dual."""
 
 import contextlib
 import dataclasses
@@ -6,23 +6,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
 
-from jaxface import kernels, status
+from jaxface import kernels
 from jaxface._host import inputs
 from jaxface._math import arrays
-from jaxface._math.arrays import AnyArray
-from jaxface.svm import batch, calibration, eager, margins, problems
-from jaxface.svm import gram as grams
-from jaxface.svm.dual import DualSolution
+from jaxface._math.arrays import namespace
+from jaxface.svm import calibration, checks, families, solving, votes
+from jaxface.svm._backend import driver
+from jaxface.svm._backend.evaluation import evaluate
+from jaxface.svm._backend.schedule import Schedule
+from jaxface.svm._backend.sorted_rows import Plan, SortedRows, Source
+from jaxface.svm.dual.problem import DualSolution
 from jaxface.svm.model import Model
-from jaxface.svm.schedule import Schedule
-from jaxface.svm.training import TOL, Starts, Training
+from jaxface.svm.solving import LINEAR, TOL, Prepared
 
-_LINEAR = kernels.Linear()
+_FOLDS = 5
 
 
 def fit(
@@ -30,12 +30,14 @@ def fit(
     y: Any,
     *,
     c: Any = 1.0,
-    kernel: kernels.Kernel | Callable[..., Array] = _LINEAR,
+    kernel: checks.KernelLike = LINEAR,
     strategy: str = "ovo",
     class_weight: Any = None,
     sample_weight: Any = None,
     tol: Any = TOL,
+    max_steps: int | None = None,
     probability: bool = False,
+    warm_start: Model | None = None,
     mesh: Mesh | None = None,
     memory_budget: int | None = None,
     schedule: Schedule | None = None,
@@ -43,9 +45,9 @@ def fit(
 ) -> Model:
     """Fits a multiclass soft-margin SVM, LIBSVM's C-SVC, choosing solvers by the problem's size.
 
-    It composes with jit, vmap and grad. Traced, it stays in the input's precision and reports
-    through `model.info`. Called eagerly, it finishes in float64 what float32 cannot, and warns if
-    a problem is still unsolved.
+    It composes with jit, vmap and grad. Under jit or vmap, it stays in the input's precision and
+    reports through `model.info`. Otherwise it finishes in float64 what float32 cannot, and warns
+    if a problem is still unsolved.
 
     >>> model = fit([[0.0], [1.0], [4.0], [5.0]], [7, 7, 3, 3])
     >>> model.classes.tolist(), bool(model.info.converged.all())
@@ -55,12 +57,15 @@ def fit(
         x: Rows [N, D], or kernel values [N, N] with `kernels.Precomputed()`.
         y: Integer labels [N], or their `class_layout` where they would be traced.
         c: The price of a margin violation.
-        kernel: One of `kernels`, or a JAX function of two rows or of two matrices of rows.
+        kernel: One of `kernels`; a JAX function of two rows or of two matrices of rows; or, for an
+            eager fit, a NumPy function of two matrices.
         strategy: "ovo" for one problem a pair of classes, "ovr" for one a class.
         class_weight: "balanced", a mapping from label to weight, or [K]. It multiplies `c`.
         sample_weight: [N]. It multiplies `c`; zero takes a row out.
         tol: The KKT gap at which a problem is solved.
+        max_steps: A limit on each problem's SMO steps.
         probability: Whether to calibrate for `predict_proba`, which takes five more fits.
+        warm_start: A model of the same rows to start from, such as one with a lower `c`.
         mesh: Devices over which to spread the problems.
         memory_budget: Bytes for the Gram matrix, caches and chunks. The default is 1 GiB, or a
             third of an accelerator's memory.
@@ -70,47 +75,70 @@ def fit(
     Raises:
         ValueError: If the input is malformed or not finite.
     """
-    schedule = schedule or Schedule.default(memory_budget)
-    training = Training.of(x, y, sample_weight, class_weight, strategy, schedule, tol, mesh)
-    limit = training.limit(c)
-    solves = 1 + probability * calibration.FOLDS
-    training.use_kernel(kernel, solves=solves)
-    with _progress_bar(progress, solves * training.work()) as training.report:
-        model, starts = training.solve(limit, last=not probability)
-        if probability:
-            model = dataclasses.replace(model, slope=_calibrate(training, limit, starts))
-    if not inputs.is_traced(model):
-        status.check(model)
-    return model
+    solves = 1 + probability * _FOLDS
+    prepared = solving.prepare(
+        x,
+        y,
+        kernel=kernel,
+        strategy=strategy,
+        class_weight=class_weight,
+        sample_weight=sample_weight,
+        solves=solves,
+        mesh=mesh,
+        memory_budget=memory_budget,
+        schedule=schedule,
+        traced=inputs.is_traced(c, tol, warm_start),
+    )
+    with progress_bar(progress, solves) as report:
+        options = {"tol": tol, "max_steps": max_steps, "report": report}
+        model = solving.solve(prepared, c, warm_start=warm_start, **options)
+        return _calibrated(model, prepared, c, options) if probability else model
 
 
 @contextlib.contextmanager
-def _progress_bar(wanted: bool, total: float) -> Iterator[eager.Report]:
+def progress_bar(wanted: bool, solves: int) -> Iterator[Callable[[float], Any] | None]:
     if not wanted:
-        yield eager.ignore
+        yield None
         return
     import tqdm
 
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-    with tqdm.tqdm(total=total, desc="SVM", bar_format=layout) as bar:
-        yield bar.update
+    with tqdm.tqdm(total=solves, desc="SVM", bar_format=layout) as bar:
+        yield lambda share: bar.update(min(share, solves - bar.n))  # Shares have rounding error.
 
 
-def _calibrate(training: Training, limit: AnyArray, starts: Starts) -> Array:
-    """Returns Platt's slope, from folds that deal out the rows in class order."""
-    layout, folds, held_out = training.layout, calibration.FOLDS, []
-    fold_of_row = arrays.take(np.arange(len(limit)) % folds, layout.order.argsort())
-    rows = -(-len(limit) // folds)
-    for fold in range(folds):
-        index = arrays.pad_rows(layout.order[fold::folds], rows)
-        model, _, x = training.solve_fold(limit * (fold_of_row != fold), starts, index)
-        codes, weights = arrays.take(layout.codes, index), arrays.take(limit, index)
-        chunk = margins.chunk_rows(model, training.schedule.memory_budget)
-        lead = calibration.leads(margins.evaluator_of(model), x, codes, chunk)
-        real = np.arange(rows) < len(layout.order[fold::folds])
-        weights = weights * real * arrays.take(model.present, codes)
-        held_out.append((lead, codes, weights, jnp.broadcast_to(model.present, lead.shape)))
-    return calibration.fit_slope(*map(jnp.concatenate, zip(*held_out, strict=True)))
+def _calibrated(model: Model, prepared: Prepared, c: Any, options: dict[str, Any]) -> Model:
+    """Fits the model's sigmoids, on folds that deal out the rows in class order."""
+    layout, count = prepared.layout, len(prepared.sample_weight)
+    fold_of_row = arrays.take(np.arange(count) % _FOLDS, layout.order.argsort())
+    # Folds are padded to one length, so that a trace compiles one program for them all.
+    places = np.arange(-(-count // _FOLDS) * _FOLDS).reshape(-1, _FOLDS).T
+    folds = [(fold_of_row != f, layout.order[places[f] % count]) for f in range(min(_FOLDS, count))]
+
+    def judge(fitted: Model, x: Any, held_out: Any) -> tuple[Any, ...]:
+        codes = arrays.take(layout.codes, held_out)
+        budget = prepared.rows.plan.schedule.memory_budget
+        if fitted.is_one_vs_one:
+            values = evaluate(votes.leads, fitted, x, codes, budget=budget)
+        else:
+            values = evaluate(votes.pairwise, fitted, x, budget=budget)
+        weights = arrays.take(prepared.sample_weight, held_out) * arrays.take(fitted.present, codes)
+        return (
+            values,
+            codes,
+            weights,
+            namespace(fitted.present).broadcast_to(fitted.present, values.shape),
+        )
+
+    unbalanced = dataclasses.replace(prepared, is_balanced=False)
+    results = solving.cross_validate(unbalanced, folds, [c], judge, warm_start=model, **options)
+    xp = namespace(results)
+    values, codes, weights, known = map(xp.concatenate, zip(*(r[0] for r in results), strict=True))
+    weights = weights * (places[: len(folds)].ravel() < count)
+    held_out = calibration.HeldOut(values.T, codes, weights.astype(values.dtype), known.T)
+    slope, intercept = calibration.fit_sigmoids(held_out, one_vs_one=model.is_one_vs_one)
+    dtype = model.dual_coef.dtype
+    return dataclasses.replace(model, slope=slope.astype(dtype), intercept=intercept.astype(dtype))
 
 
 def solve_dual(
@@ -137,23 +165,16 @@ def solve_dual(
     size, upper = len(gram), inputs.as_floats(upper, "upper")
     if gram.shape != (size, size) or signs.shape != (size,):
         raise ValueError(f"gram {list(gram.shape)} must be square and match signs {signs.shape}")
-    if isinstance(signs, np.ndarray) and not (np.abs(signs) == 1).all():
+    if not inputs.is_traced(signs) and not (np.abs(signs := np.asarray(signs)) == 1).all():
         raise ValueError("signs must each be +1 or -1")
     inputs.require_finite(gram, "gram")
     upper = inputs.as_weights(upper.repeat(size) if upper.ndim == 0 else upper, size, "upper")
-    tol, schedule = inputs.as_positive(tol, "tol"), schedule or Schedule.default()
-    bucket = problems.plan_one_vs_rest(1, size).buckets[0]
-
-    def data_in(dtype: np.dtype, place: Callable[[Any], Any] = lambda tree: tree) -> problems.Data:
-        matrix, limit, gap = (arrays.cast(values, dtype) for values in place((gram, upper, tol)))
-        edges = problems.class_edges([size])
-        return problems.Data(grams.from_matrix(matrix), limit, edges, gap, True, place(signs) > 0)
-
-    data = data_in(dtype := arrays.working_dtype(gram))
-    if inputs.is_traced(data):
-        return jax.tree.map(lambda leaf: leaf[0], batch.solve(data, bucket, None, schedule))
-    (solution,), _ = eager.solve(
-        data, [bucket], [None], schedule, None, lambda: data_in(np.dtype(float), jax.device_get)
-    )
-    status.check(solution)
-    return inputs.cast_floats(jax.tree.map(lambda leaf: leaf[0], solution), dtype)
+    tol, schedule = inputs.as_positive(tol, "tol"), schedule or Schedule.default(rows=gram)
+    source = Source(gram, np.arange(size, dtype=np.int32), upper, kernels.Precomputed(), False)
+    plan = Plan(lambda rows: np.array([rows]), 1, schedule)
+    rows = SortedRows.of(source, plan, traced=inputs.is_traced(signs, tol))
+    family = families.OneVsRest(rows.sort(upper), rows.sort((signs < 0).astype(np.int32)), 1)
+    request = driver.Request(family, tol, checks.step_limit(None))
+    table, *rest, _ = driver.solve(rows, request)
+    solution = jax.tree.map(lambda leaf: leaf[0], DualSolution(table[:, :size], *rest))
+    return solving.checked(solution)

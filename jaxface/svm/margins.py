@@ -1,197 +1,218 @@
 """The margins of a chunk of M rows against every binary problem. M is the last axis throughout.
 
-With few problems the margins are one product with a [P, S] matrix. With many, that matrix would
-be mostly zeros, so each class's rows are multiplied by their own K coefficients instead.
+With few problems the margins are one product with a [P, S] matrix. With many pairs that matrix
+would be mostly zeros, so each class's rows are multiplied by their own K coefficients instead.
 """
 
-import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
 from jaxface import kernels
-from jaxface._host import chunks
-from jaxface._math import arrays
+from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
-from jaxface.svm import problems
-from jaxface.svm.model import Model, class_of_rows
+from jaxface.svm.families import all_pairs, pair_number
 
-MOST_DENSE_PAIRS = 66
+_MOST_DENSE_CLASSES, _MOST_DENSE_CLASSES_IN_NUMPY = 12, 5
 _DEAL = 32
+_HARMLESS_SUM = 2000  # of a class's alphas, in float32
+_CACHED_FLOATS = 2**17
+
+Values = Callable[[AnyArray], AnyArray]  # stored vectors [n, ...] -> their kernel values [n, M]
 
 
-class _Group(NamedTuple):
-    rows: Array  # [classes, n] into the stored rows
-    alpha: Array  # [classes, K, n] against each class; zero for padding
+class _Terms(NamedTuple):
+    vectors: AnyArray  # [n, D], or for a precomputed kernel the rows' numbers [n]
+    coef: AnyArray  # [P, n], or for a group of classes their alphas [classes, K, n / classes]
 
 
-class _Dense(NamedTuple):
-    rows: Array  # [S'] into the stored rows, with the classes mixed and then padding
-    coef: Array  # [P, S']
-    length: Array  # of the rows before the padding
+class Duels(NamedTuple):
+    """What turns one-vs-one margins into a table of each class against each."""
+
+    order: AnyArray  # [K] of the classes in that table
+    rank: AnyArray  # [K] each class's place in it
+    numbers: AnyArray  # [K, K] of the pairs
+    signs: AnyArray  # [K, K] +1 where the row's class is the pair's first, and 0 on the diagonal
+
+    def table(self, values: AnyArray, rows: slice = slice(None)) -> AnyArray:
+        """Returns [K, K, M] from [P, M]: each pair's value, seen from the row's class."""
+        return values[self.numbers[rows]] * self.signs[rows, :, None]
 
 
 class Evaluator(NamedTuple):
-    """A model's coefficients, arranged once for all the chunks of one call."""
+    """A model's coefficients, arranged once for all its chunks of rows."""
 
-    model: Model
-    order: Array  # [K] the order of the classes in `groups` and `duels`
-    dense: _Dense | None
-    groups: tuple[_Group, ...]
-    duel_bias: Array | None  # [K, K]
-
-
-def evaluator_of(model: Model) -> Evaluator:
-    # Each array that a program takes slows its call.
-    model = dataclasses.replace(model, classes=None, info=None)  # type: ignore[arg-type]
-    return Evaluator(dataclasses.replace(model, dual_coef=None), *_arrange(model))  # type: ignore[arg-type]
+    kernel: kernels.Kernel
+    bias: AnyArray  # [P]; with `groups`, their table [K, K, 1]
+    weights: AnyArray | None
+    dense: _Terms | None
+    groups: tuple[_Terms, ...]
+    typical: AnyArray | None  # a few stored vectors, if long sums need their level taken out
+    duels: Duels | None
 
 
-def _pairs(classes: int) -> tuple[Array, Array]:
-    first = class_of_rows(jnp.cumsum(jnp.arange(classes - 1, 0, -1)), classes * (classes - 1) // 2)
-    return first, jnp.arange(len(first), dtype=jnp.int32) - problems.pair_number(first, 0, classes)
+def size_groups(counts: Any) -> tuple[tuple[int, int], ...]:
+    """Returns (classes, rows that each is padded to) for the classes from largest to smallest.
+
+    A traced prediction takes its shapes from these. Groups end at ranks 1, 2, 4, ..., so they
+    rarely change. A model with few classes needs none.
+    """
+    sizes, rank = np.sort(counts)[::-1].tolist(), 0
+    groups: list[tuple[int, int]] = []
+    while _MOST_DENSE_CLASSES < len(sizes) > rank:
+        members, size = min(max(rank, 1), len(sizes) - rank), max(sizes[rank], 1)
+        if groups and 3 * size > 2 * groups[-1][1]:
+            groups[-1] = (groups[-1][0] + members, groups[-1][1])
+        else:
+            groups.append((members, size))
+        rank += members
+    return tuple(groups)
 
 
-def _antisymmetric(values: Array, order: Array) -> Array:
-    """Returns [K, K, ...] from [P, ...]: each pair's value, seen from the row's class."""
-    a, b = order[:, None], order
-    number = problems.pair_number(jnp.minimum(a, b), jnp.maximum(a, b), len(order))
-    sign = jnp.sign(b - a).astype(values.dtype).reshape(number.shape + (1,) * (values.ndim - 1))
-    return sign * values.at[number].get(mode="clip", wrap_negative_indices=False)
+def _duels_in(order: AnyArray, dtype: np.dtype) -> Duels:
+    xp, a, b = namespace(order), order[:, None], order
+    numbers = pair_number(xp.minimum(a, b), xp.maximum(a, b), len(order))
+    return Duels(order, xp.argsort(order), xp.maximum(numbers, 0), xp.sign(b - a).astype(dtype))
 
 
-def _mixed(coef: Array, count: Array) -> _Dense:
+def _mixed(vectors: AnyArray, coef: AnyArray) -> _Terms:
     """Deals the rows out evenly, so that the classes' terms cancel before rounding can matter."""
-    position = jnp.arange(-(-coef.shape[1] // _DEAL) * _DEAL, dtype=jnp.int32)
-    rounds = -(-count // _DEAL)
-    rows = position % _DEAL * rounds + position // _DEAL
-    real = (rows < count) & (position < rounds * _DEAL)
-    rows = jnp.where(real, rows, 0)
-    return _Dense(rows, real * coef[:, rows], rounds * _DEAL)
+    rows = np.arange(-(-len(vectors) // _DEAL) * _DEAL).reshape(_DEAL, -1).T.ravel()
+    rows = rows[rows < len(vectors)]
+    return _Terms(vectors[rows], coef[:, rows])
 
 
-@jax.jit
-def _arrange(model: Model) -> tuple[Array, _Dense | None, tuple[_Group, ...], Array | None]:
-    counts, coef = model.support_counts, model.dual_coef
-    classes = len(counts)
-    order = jnp.arange(classes, dtype=jnp.int32)
+def arrange(model: Any, kernel: kernels.Kernel, vectors: AnyArray) -> Evaluator:
+    """Takes a `Machine`, and its kernel and stored vectors in the form that the rows will have."""
+    xp, coef, bias = namespace(model), model.dual_coef, model.centred_bias
+    classes = len(model.present) if model.is_one_vs_one else 0
+    duels: Any
+    groups, is_long = model.groups if classes else (), True
+    if xp is np and classes > _MOST_DENSE_CLASSES_IN_NUMPY and model.weights is None:
+        # NumPy's shapes are free to change, so its groups need no padding.
+        sizes = np.sort(model.support_counts)[::-1].tolist()
+        groups = tuple((len(list(same)), size) for size, same in itertools.groupby(sizes))
+        is_long = abs(coef).max(initial=0) * sizes[0] > _HARMLESS_SUM
+    if groups and model.weights is None and len(vectors):
+        counts = model.support_counts
+        duels = _duels_in(xp.argsort(-counts, stable=True).astype(np.int32), coef.dtype)
+        terms = tuple(_group(model, vectors, duels, *one) for one in _spans(groups))
+        typical = terms[0].vectors[:_DEAL] if is_long and groups[0][1] > _DEAL else None
+        return Evaluator(kernel, duels.table(bias[:, None]), None, None, terms, typical, duels)
+    duels = _duels_in(xp.arange(classes, dtype=np.int32), coef.dtype) if classes else None
     if model.weights is not None:
-        return order, None, (), None
-    if model.strategy == "ovr":
-        return order, _mixed(coef, jnp.sum(counts)), (), None
-    if not model.groups:
-        first, second = _pairs(classes)
-        row_class = class_of_rows(jnp.cumsum(counts), coef.shape[1])
-        dense = jnp.where(row_class == first[:, None], coef[second - 1], 0)
-        dense = jnp.where(row_class == second[:, None], coef[first], dense)
-        return order, _mixed(dense, jnp.sum(counts)), (), None
-    if len(model.groups) > 1:
-        order = jnp.argsort(-counts).astype(jnp.int32)
-    starts, groups, taken = jnp.cumsum(counts) - counts, [], 0
-    for members, size in model.groups:
-        own, taken = order[taken : taken + members, None], taken + members
-        real = jnp.arange(size) < counts[own]
-        rows = jnp.where(real, starts[own] + jnp.arange(size, dtype=jnp.int32), 0)
-        beta = coef.at[(order - (order > own))[:, :, None], rows[:, None]].get(mode="clip")
-        groups.append(_Group(rows, jnp.sign(order - own)[:, :, None] * real[:, None] * beta))
-    return order, None, tuple(groups), _antisymmetric(model.bias, order)
+        return Evaluator(kernel, bias, model.weights, None, (), None, duels)
+    if classes:
+        first, second = all_pairs(classes).T
+        row_class = (xp.arange(len(vectors))[:, None] >= model.support_counts.cumsum()).sum(axis=1)
+        of_first = xp.where(row_class == first[:, None], coef[second - 1], 0)
+        coef = xp.where(row_class == second[:, None], coef[first], of_first)
+    return Evaluator(kernel, bias, None, _mixed(vectors, coef), (), None, duels)
 
 
-def _kernel_against(model: Model, x: Array) -> Callable[[Any], Array]:
-    """Returns the map from an index into the stored rows to their kernel values [rows, M]."""
-    if isinstance(model.kernel, kernels.Precomputed):
-        return lambda rows: x.T[model.support[rows]]
-    x -= model.offset
+def _spans(groups: tuple[tuple[int, int], ...]) -> list[tuple[slice, int]]:
+    ends = itertools.accumulate(members for members, _ in groups)
+    return [(slice(end - n, end), size) for end, (n, size) in zip(ends, groups, strict=True)]
+
+
+def _group(model: Any, vectors: AnyArray, duels: Duels, members: slice, size: int) -> _Terms:
+    xp, counts, own = namespace(model), model.support_counts, duels.order[members, None]
+    real = xp.arange(size) < counts[own]
+    rows = xp.where(real, (counts.cumsum() - counts)[own] + xp.arange(size), 0)
+    lines = xp.minimum(duels.order - (duels.order > own), len(counts) - 2)
+    beta = model.dual_coef[lines[:, :, None], rows[:, None]]
+    return _Terms(vectors[rows.ravel()], beta * duels.signs[members, :, None] * real[:, None])
+
+
+def _values_against(evaluator: Evaluator, x: AnyArray) -> Values:
+    if isinstance(evaluator.kernel, kernels.Precomputed):
+        return lambda numbers: x.T[numbers]
     norms = kernels.squared_norms(x)
-    return lambda rows: model.kernel(model.support_vectors[rows], x, norms)
+    return lambda vectors: evaluator.kernel(vectors, x, norms)
 
 
-def _grouped_sums(groups: tuple[_Group, ...], values: Array) -> Array:
-    """Returns [K, K, M]: sum_i beta_i values_i for each duel, from values [S, M]."""
-    if groups[0].rows.shape[1] > _DEAL:
-        # Beta sums to zero, so a common level drops out. Left in, it would cost long sums digits.
-        values -= jnp.mean(values[groups[0].rows[0, :_DEAL]], axis=0)
-    sums = jnp.concatenate([matmul(group.alpha, values[group.rows]) for group in groups])
-    return sums - sums.swapaxes(0, 1)
+def _dense_sums(terms: _Terms, values_of: Values, columns: Any) -> AnyArray:
+    """Returns [P, M]. NumPy takes a tile of the stored rows at a time, to stay in the cache."""
+    if namespace(terms) is not np or len(terms.vectors) * columns <= _CACHED_FLOATS:
+        return matmul(terms.coef, values_of(terms.vectors))
+    tile = max(_CACHED_FLOATS // columns, 128)
+    tiles = (slice(start, start + tile) for start in range(0, len(terms.vectors), tile))
+    return sum(terms.coef[:, some] @ values_of(terms.vectors[some]) for some in tiles)
 
 
-def _by_pair(evaluator: Evaluator, duels: Array) -> Array:
-    rank = jnp.argsort(evaluator.order)
-    first, second = _pairs(len(rank))
-    return duels[rank[first], rank[second]]
+def _class_sums(evaluator: Evaluator, values_of: Values) -> AnyArray:
+    """Returns [K, K, M]: the sum of alpha * value over one class's rows, in its duel with each."""
+    # Beta sums to zero, so a common level drops out. Left in, it would cost long sums digits.
+    level = None if evaluator.typical is None else values_of(evaluator.typical).mean(axis=0)
+
+    def factors(terms: _Terms) -> tuple[AnyArray, AnyArray]:
+        values = values_of(terms.vectors) if level is None else values_of(terms.vectors) - level
+        return terms.coef, values.reshape(*terms.coef.shape[::2], values.shape[-1])
+
+    parts = map(factors, evaluator.groups)
+    if (xp := namespace(evaluator)) is not np:
+        return xp.concatenate([matmul(*part) for part in parts])
+    sums, done = None, 0
+    for alpha, values in parts:
+        if sums is None:
+            sums = np.empty((alpha.shape[1], alpha.shape[1], values.shape[-1]), values.dtype)
+        np.matmul(alpha, values, out=sums[done : (done := done + len(alpha))])
+    return sums
 
 
-def _support_tile(model: Model) -> int:
-    """Returns how many stored rows a CPU takes at once. The last tile is partly padding."""
-    stored, features = model.support_vectors.shape
-    return 512 if stored > 2048 else 128 if features > 8 else 64
+def _by_pair(duels: Duels, sums: AnyArray) -> AnyArray:
+    first, second = duels.rank[all_pairs(len(duels.rank))].T
+    return sums[first, second] - sums[second, first]
 
 
-def margins(evaluator: Evaluator, x: Array) -> Array:
-    """Returns each problem's margin [P, M] for rows [M, D]."""
-    model, dense = evaluator.model, evaluator.dense
-    if model.weights is not None:
-        return matmul(model.weights, (x - model.offset).T) + model.bias[:, None]
-    if dense is None:
-        return _by_pair(evaluator, duels(evaluator, x))
-
-    tile, kernel_values = _support_tile(model), _kernel_against(model, x)
-
-    def part(start: Array | int, size: int) -> Array:
-        values = kernel_values(lax.dynamic_slice_in_dim(dense.rows, start, size))
-        return matmul(lax.dynamic_slice_in_dim(dense.coef, start, size, axis=1), values)
-
-    def add_tile(total: Array, start: Array) -> tuple[Array, None]:
-        is_padding = start >= dense.length
-        return lax.cond(is_padding, lambda: total, lambda: total + part(start, tile)), None
-
-    tiled = len(dense.rows) // tile * tile if chunks.on_cpu() else 0
-    total = part(tiled, len(dense.rows) - tiled) + model.bias[:, None]
-    return lax.scan(add_tile, total, jnp.arange(0, tiled, tile))[0] if tiled else total
-
-
-def duels(evaluator: Evaluator, x: Array) -> Array:
-    """Returns the one-vs-one margin [K, K, M] of each class over each, in `evaluator.order`."""
-    if evaluator.duel_bias is None:
-        return _antisymmetric(margins(evaluator, x), evaluator.order)
-    values = _kernel_against(evaluator.model, x)(slice(None))
-    return _grouped_sums(evaluator.groups, values) + evaluator.duel_bias[:, :, None]
-
-
-def chunk_rows(model: Model, memory_budget: int | None) -> int:
-    """Returns how many rows to evaluate at once."""
-    classes, (stored, features) = len(model.present), model.support_vectors.shape
-    duel_floats = classes if model.strategy == "ovr" else 2 * classes**2
-    if model.weights is not None:
-        stored = 0
-    elif not model.groups and chunks.on_cpu():
-        stored = min(stored, _support_tile(model))
-    kernel_floats = 2 * stored * kernels.floats_per_value(model.kernel, features)
-    floats = duel_floats + kernel_floats + len(model.offset)
-    # Narrow products are slow, but so are temporaries past 32 MB, which are faulted in afresh.
-    at_least = 256 if duel_floats < 2**15 else min(max(7_000_000 // duel_floats, 8), 32)
-    return chunks.rows_per_chunk(floats * model.bias.dtype.itemsize, memory_budget, at_least)
-
-
-def linear_weights(model: Model, memory_budget: int | None = None) -> Array:
-    """Returns a linear model's weights [P, D]: margins are (x - offset) @ weights' + bias."""
-    if not isinstance(model.kernel, kernels.Linear):
-        raise ValueError("only a model with a linear kernel has weights")
-    if model.weights is not None:
-        return model.weights
-    return _linear_weights(evaluator_of(model), chunk_rows(model, memory_budget))
-
-
-@jax.jit(static_argnums=1)
-def _linear_weights(evaluator: Evaluator, chunk: int) -> Array:
-    vectors = evaluator.model.support_vectors
+def margins(evaluator: Evaluator, x: AnyArray) -> AnyArray:
+    """Returns each problem's margin [P, M] for centred rows [M, D]."""
+    if evaluator.weights is not None:
+        return matmul(evaluator.weights, x.T) + evaluator.bias[:, None]
+    values_of = _values_against(evaluator, x)
     if evaluator.dense is not None:
-        return matmul(evaluator.dense.coef, vectors[evaluator.dense.rows])
+        return _dense_sums(evaluator.dense, values_of, x.shape[0]) + evaluator.bias[:, None]
+    assert evaluator.duels is not None
+    sums = _class_sums(evaluator, values_of)
+    return _by_pair(evaluator.duels, sums) + _by_pair(evaluator.duels, evaluator.bias) / 2
 
-    def some_features(columns: Array) -> Array:
-        return _by_pair(evaluator, _grouped_sums(evaluator.groups, columns.T)).T
 
-    return arrays.map_chunks(some_features, vectors.T, chunk).T
+def over_rivals(
+    evaluator: Evaluator, x: AnyArray, function: Callable[[AnyArray, slice], tuple[AnyArray, ...]]
+) -> list[AnyArray]:
+    """Sums up each class's one-vs-one margins over the others, in `duels.order`.
+
+    `function` is given the margins [k, K, M] of some classes, and the slice that they are. It
+    returns arrays [k, ...]. NumPy gives it a few classes at a time, to stay in the cache.
+    """
+    duels = evaluator.duels
+    assert duels is not None
+    if evaluator.groups:
+        sums = _class_sums(evaluator, _values_against(evaluator, x))
+    else:
+        by_pair = margins(evaluator, x)
+
+    def of(rows: slice) -> tuple[AnyArray, ...]:
+        if not evaluator.groups:
+            return function(duels.table(by_pair, rows), rows)
+        table = sums[rows] - sums[:, rows].swapaxes(0, 1)
+        table += evaluator.bias[rows]
+        return function(table, rows)
+
+    classes = len(duels.order)
+    if namespace(evaluator, x) is not np or classes**2 * len(x) <= _CACHED_FLOATS:
+        return list(of(slice(None)))
+    step = max(_CACHED_FLOATS // (classes * len(x)), 1)
+    parts = [of(slice(start, start + step)) for start in range(0, classes, step)]
+    return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+
+
+def weights_of(model: Any) -> AnyArray:
+    """Returns the weights [P, D] of a linear `Machine`, from its support vectors."""
+    evaluator = arrange(model, model.kernel, model.centred_vectors)._replace(typical=None)
+    if evaluator.dense is not None:
+        return matmul(evaluator.dense.coef, evaluator.dense.vectors)
+    assert evaluator.duels is not None
+    return _by_pair(evaluator.duels, _class_sums(evaluator, lambda vectors: vectors))

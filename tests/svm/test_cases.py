@@ -150,7 +150,6 @@ def test_wide_labels_are_never_cut_short(tmp_path):
         ({"x": [[0.0], [np.nan]]}, "NaN"),
         ({"x": [[0.0], [1e300]]}, "too large"),
         ({"x": [0.0, 1.0]}, "shape"),
-        ({"x": [[1e9], [1e9 + 1]]}, "subtract its mean"),
         ({"x": [["a"], ["b"]]}, "real numbers"),
         ({"x": np.zeros((0, 1)), "y": []}, "no rows"),
         ({"y": [1, 1]}, "two classes"),

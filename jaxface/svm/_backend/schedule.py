@@ -1,9 +1,11 @@
 """How the SVM's work is cut up for a device. No setting here changes the problem being solved."""
 
 import dataclasses
-from typing import Self
+from typing import Any, Self
 
-from jaxface._host import chunks, threads
+import jax
+
+from jaxface._host import chunks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,18 +22,26 @@ class Schedule:
     memory_budget: int
     fused: bool = False
 
+    def __post_init__(self) -> None:
+        if self.fused and jax.__version_info__ < (0, 11):
+            raise ValueError(f"fused=True needs JAX 0.11 or newer, not {jax.__version__}")
+
     @classmethod
-    def default(cls, memory_budget: int | None = None, *, fused: bool = False) -> Self:
-        """Returns the schedule for JAX's default device."""
-        return cls(chunks.on_cpu(), chunks.memory_budget(memory_budget), fused)
+    def default(
+        cls, memory_budget: int | None = None, *, fused: bool = False, rows: Any = None
+    ) -> Self:
+        """Returns the schedule for the device that holds `rows`, or for JAX's default device."""
+        return cls(chunks.on_cpu(rows), chunks.memory_budget(memory_budget, rows), fused)
 
     def working_set(self, size: int) -> int:
-        """The number of variables that one round of the decomposition optimises."""
+        """Returns the number of variables that one round of the decomposition optimises."""
         return (256 if size <= 8192 else 512) if self.on_cpu else 1024
 
-    def fits_whole(self, size: int) -> bool:
-        """Returns whether a problem is small enough to be given its own kernel matrix."""
-        affordable = size <= 1280 and 8 * size**2 * threads.cores() <= self.memory_budget
+    def solves_whole(self, size: int, *, in_place: bool = False) -> bool:
+        """Returns whether SMO takes a problem whole: in a matrix of its own, or `in_place`."""
+        if self.on_cpu and in_place:
+            return size <= 2560
+        affordable = size <= 1280 and 16 * size**2 <= self.memory_budget
         return size <= self.working_set(size) or (self.on_cpu and affordable)
 
     def lanes_within_budget(self, floats_per_problem: int) -> int:
@@ -42,16 +52,3 @@ class Schedule:
         """Returns how many problems to take under one vmap; on a CPU, what its cache holds."""
         most = self.lanes_within_budget(floats_per_problem)
         return min(most, max(2**16 // floats_per_problem, 1)) if self.on_cpu else most
-
-    def cache_rows(self, size: int, features: int, itemsize: int) -> int:
-        """Returns the kernel rows in each thread's cache.
-
-        Touching fresh memory costs as much as a kernel row of few features, so those get fewer.
-        """
-        if not self.on_cpu:
-            return 0
-        return min(
-            size,
-            max(2048, 64 * features),
-            self.memory_budget // (threads.cores() * size * itemsize),
-        )

@@ -1,4 +1,4 @@
-"""Updates of a large problem's gradient, through a first-in first-out cache of kernel rows."""
+"""A traced problem's gradient updates, through a first-in first-out cache of kernel rows."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxface._math.arrays import top_k
 from jaxface._math.linalg import matmul
-from jaxface.svm import gram as grams
-from jaxface.svm.gram import TILE, Gram
-from jaxface.svm.schedule import Schedule
+from jaxface.svm._backend.schedule import Schedule
+from jaxface.svm.dual import gram as grams
+from jaxface.svm.dual.gram import TILE, Gram
 
 _ROWS_PER_PASS = 8
 
@@ -21,30 +22,27 @@ class Cache(NamedTuple):
     cursor: Array  # the next slot to overwrite
 
 
-def storage_shape(gram: Gram, size: int, schedule: Schedule) -> tuple[int, int]:
-    """Returns the shape of a cache's rows. It has none where a row is as cheap to get again."""
-    if isinstance(gram, grams.Stored) or grams.factor_of(gram) is not None:
-        return 0, size
-    rows = schedule.cache_rows(size, gram.floats_per_row(), gram.scale.dtype.itemsize)
-    return rows // TILE * TILE, size
+def _is_worth_caching(gram: Gram, schedule: Schedule) -> bool:
+    return schedule.on_cpu and isinstance(gram, grams.Computed) and gram.low_rank_factor() is None
 
 
-def empty(storage: Array) -> Cache:
-    """Returns a cache on `storage`, whose contents do not matter if they are finite."""
-    slots, size = storage.shape
-    return Cache(storage, jnp.full(slots, -1, jnp.int32), jnp.zeros(size, jnp.int32), jnp.int32(0))
+def empty(gram: Gram, schedule: Schedule) -> Cache:
+    """Returns an empty cache. It has no room where a row is as cheap to get again."""
+    size, dtype, slots = len(gram.scale), gram.scale.dtype, 0
+    if _is_worth_caching(gram, schedule):
+        # Touching fresh memory costs as much as a kernel row of few features, so those get fewer.
+        slots = min(size, max(2048, 64 * gram.floats_per_row()))
+        slots = min(slots, schedule.memory_budget // (size * dtype.itemsize)) // TILE * TILE
+    owners = jnp.full(slots, -1, jnp.int32)
+    return Cache(jnp.zeros((slots, size), dtype), owners, jnp.zeros(size, jnp.int32), jnp.int32(0))
 
 
 def subtract_rows(
-    gram: Gram, cache: Cache, gradient: Array, index: Array, change: Array, schedule: Schedule
+    gram: Gram, schedule: Schedule, gradient: Array, cache: Cache, index: Array, change: Array
 ) -> tuple[Array, Cache]:
     """Returns gradient - change @ K[index, :]. A CPU visits only the variables that moved."""
-    if (x := grams.factor_of(gram)) is not None:
-        return gradient - matmul(x, matmul(change, x[index])), cache
-    if not schedule.on_cpu:
-        return gradient - matmul(change, gram.rows(index)), cache
-    if isinstance(gram, grams.Stored):
-        return _subtract_held(gram.row, gradient, index, change), cache
+    if not _is_worth_caching(gram, schedule):
+        return gradient - gram.product(change, index), cache
     held = jnp.zeros_like(index, bool)
     if len(cache.owners):
         slots = cache.slots[index]
@@ -57,7 +55,7 @@ def _subtract_held(
     row: Callable[[Array], Array], gradient: Array, index: Array, change: Array
 ) -> Array:
     """Subtracts rows that are in memory, a few to a pass, without copying them."""
-    order = _descending(change != 0)
+    order = top_k(change != 0, len(change))
     index, change = index[order], change[order]
 
     def subtract(number: Array, gradient: Array) -> Array:
@@ -71,12 +69,12 @@ def _subtract_computed(
     gram: Gram, cache: Cache, gradient: Array, index: Array, change: Array, held: Array
 ) -> tuple[Array, Cache]:
     """Computes rows a tile at a time. Rows that may move later fill up the last tile."""
-    order = _descending(2 * (change != 0) + ~held)
+    order = top_k(2 * (change != 0) + ~held, len(change))
     index, change = index[order].reshape(-1, TILE), change[order].reshape(-1, TILE)
 
     def subtract(tile: Array, state: tuple[Array, Cache]) -> tuple[Array, Cache]:
         gradient, cache = state
-        rows = gram.rows(index[tile])
+        rows = gram.block(index[tile], slice(None))
         if capacity := len(cache.owners):
             cache = Cache(
                 lax.dynamic_update_slice_in_dim(cache.rows, rows, cache.cursor, 0),
@@ -87,11 +85,6 @@ def _subtract_computed(
         return gradient - matmul(change[tile], rows), cache
 
     return lax.fori_loop(0, _passes(change, TILE), subtract, (gradient, cache))
-
-
-def _descending(priority: Array) -> Array:
-    # XLA's CPU back end has a fast top_k for float32 only, and a slow sort.
-    return lax.top_k(priority.astype(jnp.float32), len(priority))[1]
 
 
 def _passes(change: Array, rows_per_pass: int) -> Array:

@@ -12,27 +12,35 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxface._math.linalg import solve_semidefinite
-from jaxface.svm import dual
-from jaxface.svm import gram as grams
-from jaxface.svm.dual import Box, DualSolution
-from jaxface.svm.gram import Gram
+from jaxface.svm.dual import gram as grams
+from jaxface.svm.dual import problem as duals
+from jaxface.svm.dual.gram import Gram
+from jaxface.svm.dual.problem import DualSolution, Problem
 
 
 def tangents(
-    problem: tuple[Gram, Box], problem_dot: tuple[Gram, Box], solution: DualSolution, *, whole: bool
+    posed: tuple[Gram, Problem],
+    posed_dot: tuple[Gram, Problem],
+    solution: DualSolution,
+    *,
+    whole: bool,
 ) -> tuple[Array, Array, Array]:
     """Returns the tangents of beta, the bias and the objective, given those of the problem."""
-    (gram, box), (gram_dot, box_dot), beta = problem, problem_dot, solution.beta
-    free = dual.is_free(box, beta)
+    (gram, problem), problem_dot, beta = posed, posed_dot[1], solution.beta
+    free = duals.is_free(problem, beta)
 
-    def gradient_at(gram: Gram) -> Array:
-        return box.signs - grams.multiplier(gram, beta != 0, whole=whole)(beta)
+    def gradient_at(gram: Gram, problem: Problem) -> Array:
+        return problem.linear - grams.multiplier(gram, beta != 0, whole=whole)(beta)
 
-    gradient, gradient_dot = jax.jvp(gradient_at, (gram,), (gram_dot,))
+    gradient, gradient_dot = jax.jvp(gradient_at, posed, posed_dot)
     # A row of zero weight sits on both bounds, and follows the one that its gradient pushes it to.
-    on_upper = jnp.where(box.upper > box.lower, beta >= box.upper, gradient > solution.bias)
-    bound_dot = jnp.where(free, 0, jnp.where(on_upper, box_dot.upper, box_dot.lower))
-    multiply = grams.multiplier(gram, free | (on_upper == (box.signs > 0)), whole=whole)
+    on_upper = jnp.where(
+        problem.upper > problem.lower, beta >= problem.upper, gradient > solution.bias
+    )
+    bound_dot = jnp.where(free, 0, jnp.where(on_upper, problem_dot.upper, problem_dot.lower))
+    multiply = grams.multiplier(
+        gram, free | (beta != 0) | (problem.upper == problem.lower), whole=whole
+    )
     multiply_free = multiply if whole else grams.multiplier(gram, free, whole=False)
     share = free / jnp.maximum(jnp.sum(free, dtype=beta.dtype), 1)
 
@@ -40,7 +48,7 @@ def tangents(
         """Keeps the free variables, less their mean."""
         return jnp.where(free, vector - jnp.sum(share * vector), 0)
 
-    feasible_dot = bound_dot - share * jnp.sum(bound_dot)
+    feasible_dot = bound_dot - share * (jnp.sum(bound_dot) - problem_dot.total)
     free_dot = solve_semidefinite(
         lambda vector: project(multiply_free(project(vector))),
         project(gradient_dot - multiply(feasible_dot)),
@@ -48,12 +56,12 @@ def tangents(
     )
     beta_dot = feasible_dot + project(free_dot)
 
-    def outcomes(beta: Array, gradient: Array) -> tuple[Array, Array]:
-        return dual.bias_of(box, beta, gradient), dual.objective_of(box, beta, gradient)
+    def outcomes(problem: Problem, beta: Array, gradient: Array) -> tuple[Array, Array]:
+        bias = duals.bias_of(free, gradient, *duals.extremes(problem, beta, gradient))
+        return bias, duals.objective_of(problem, beta, gradient)
 
-    total_dot = gradient_dot - multiply(beta_dot)
-    bias_dot, objective_dot = jax.jvp(outcomes, (beta, gradient), (beta_dot, total_dot))[1]
-    return beta_dot, bias_dot, objective_dot
+    dots = problem_dot, beta_dot, gradient_dot - multiply(beta_dot)
+    return beta_dot, *jax.jvp(outcomes, (problem, beta, gradient), dots)[1]
 
 
 def as_tangent(zero: DualSolution, beta: Array, bias: Array, objective: Array) -> DualSolution:

@@ -1,0 +1,1 @@
+"""How the solvers are run on the host, on a CPU under a trace, and on accelerators."""

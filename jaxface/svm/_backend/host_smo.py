@@ -1,0 +1,129 @@
+"""Runs `cpu_loop` on NumPy arrays, through a closed set of programs whose shapes never change."""
+
+import functools
+import threading
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxface._host import chunks, precision
+from jaxface.svm._backend import cpu_loop
+from jaxface.svm._backend.cpu_loop import STRETCH, Batch
+from jaxface.svm.dual import smo
+from jaxface.svm.dual.gram import Runs, from_matrix
+from jaxface.svm.dual.problem import Problem
+
+MOST_STORED = 2**30 - 2 * STRETCH  # values in a matrix that is read in place
+# Problems of at most these sizes get a program of their own, if a fit has this many of them.
+SHORT_WIDTHS = {4: 20_000, 16: 400, 48: 4000}
+
+_LEAST_BUFFER = 2**26  # Its length is part of a program, but untouched pages cost nothing.
+_VARIABLES = 2**14  # in one call
+
+_compiling = threading.Lock()
+
+
+def new_buffer(values: int, dtype: np.dtype) -> np.ndarray:
+    """Returns memory for matrices of so many values, which start at `STRETCH`."""
+    return chunks.empty((chunks.rung(values + 2 * STRETCH, _LEAST_BUFFER, 4),), dtype)
+
+
+def matrices_in(buffer: np.ndarray, *shape: int) -> np.ndarray:
+    return buffer[STRETCH : STRETCH + np.prod(shape, dtype=int)].reshape(shape)
+
+
+class _Scratch(threading.local):
+    """Each thread's own arrays, kept since fresh memory is slow to touch."""
+
+    def __init__(self) -> None:
+        self.buffer = functools.cache(lambda dtype: new_buffer(0, dtype))
+        self.vectors = functools.cache(lambda dtype: chunks.empty((7, _VARIABLES), dtype))
+
+
+_scratch = _Scratch()
+
+
+def scratch_buffer(dtype: np.dtype) -> np.ndarray:
+    return _scratch.buffer(dtype)
+
+
+@functools.cache
+def _program(dtype: np.dtype, length: int, width: int) -> Any:
+    """Compiles ahead of time, so that a call runs at once even while a caller is being traced."""
+    sharding = jax.sharding.SingleDeviceSharding(precision.host_device())
+    shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
+    like = functools.partial(jax.ShapeDtypeStruct, sharding=sharding)
+    batch = Batch(*map(like, shapes, (dtype, np.int32, np.int32, dtype)))
+    return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile()
+
+
+def solve(
+    buffer: np.ndarray,
+    stride: int,
+    corners: Any,
+    runs: Runs,
+    vectors: tuple[Any, ...],
+    tol: Any,
+    max_steps: Any,
+    width: int = STRETCH,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns beta [B, n], its gradient [B, n] and the steps [B] of a batch of problems.
+
+    Args:
+        buffer: From `new_buffer` or `scratch_buffer`.
+        stride: The length of a row of the matrices in it.
+        corners: Where each problem's matrix starts among them.
+        runs: Each problem's rows in its matrix.
+        vectors: From `cpu_loop.vectors_of`; each [B, n], or a scalar.
+        tol: The KKT gap at which a problem is solved.
+        max_steps: For each problem, or for all.
+        width: One of `SHORT_WIDTHS` that is at least n, or `STRETCH` for any n.
+    """
+    (count, size), dtype = vectors[1].shape, buffer.dtype
+    padded = -(-size // width) * width
+    places = np.empty((6, count), np.int32)
+    for row, values in zip(places, (STRETCH + corners, *runs, max_steps), strict=True):
+        row[:] = np.ravel(values)
+    # The results keep the vectors' order in memory, on which NumPy's later speed depends.
+    beta, gradient = np.empty_like(vectors[1]), np.empty_like(vectors[1])
+    steps, packed = np.empty(count, np.int32), _scratch.vectors(dtype)
+    with jax.enable_x64(dtype == np.float64):
+        if precision.host_device() is None:
+            return _on_default_device(buffer, stride, places, vectors, tol)
+        with _compiling:
+            program = _program(dtype, len(buffer), width)
+        for first in range(0, count, _VARIABLES // padded):
+            some = slice(first, first + _VARIABLES // padded)
+            taken = len(steps[some])
+            table = packed[:, : taken * padded].reshape(7, taken, padded)
+            table[:, :, size:], table[6, :, 0] = 0, tol
+            for row, values in zip(table[:6], vectors, strict=True):
+                row[:, :size] = values[some] if np.ndim(values) else values
+            own = np.empty((7, _VARIABLES // width), np.int32)
+            own[0, :taken], own[1:, :taken] = padded * np.arange(taken), places[:, some]
+            state = program(Batch(buffer, np.array([taken, stride], np.int32), own, packed))
+            state = np.asarray(state).reshape(3, -1)[:, : taken * padded].reshape(3, taken, padded)
+            beta[some], gradient[some], steps[some] = *state[:2, :, :size], state[2, :, 0]
+    return beta, gradient, steps
+
+
+def _on_default_device(
+    buffer: np.ndarray, stride: int, places: np.ndarray, vectors: tuple[Any, ...], tol: Any
+) -> Any:
+    """Without a CPU back end, the lockstep solver takes the problems' own matrices."""
+    beta, linear, origin, lower, upper, _ = np.broadcast_arrays(*vectors)
+    corners, *runs, max_steps = places[:, :, None]
+    rows = Runs(*runs).row_at(np.minimum(np.arange(beta.shape[1]), runs[-1] - 1))
+    matrices = buffer[(corners + rows * stride)[:, :, None] + rows[:, None]]
+    arguments = (a.astype(buffer.dtype) for a in (linear, lower, upper, origin, beta))
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(np.array, _in_lockstep(matrices, *arguments, max_steps[:, 0], tol))
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(*[0] * 7, None))
+def _in_lockstep(matrix: Any, linear: Any, lower: Any, upper: Any, *rest: Any) -> Any:
+    origin, beta, max_steps, tol = rest
+    problem = Problem(linear, lower, upper, 0)
+    return smo.solve(from_matrix(matrix), problem, origin, beta, tol, max_steps)

@@ -1,0 +1,167 @@
+"""Large problems on the host: working sets, a cache of kernel rows, and shrinking.
+
+NumPy's shapes are free to change. So once many variables look settled at their bounds, the others
+are solved as a smaller problem, with shorter kernel rows, and then the whole is checked again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxface._host import threads
+from jaxface.svm._backend import cpu_loop, host_kernels, host_smo
+from jaxface.svm._backend.schedule import Schedule
+from jaxface.svm.dual import working_set
+from jaxface.svm.dual.gram import Gram, Runs, Stored
+from jaxface.svm.dual.problem import DualSolution, Problem
+from jaxface.svm.dual.working_set import State
+
+_SHRINKS_AT = 0.6  # of the variables still open
+_LARGEST_WHOLE = 1024
+_TILE_ROWS, _TILE_COLUMNS = 128, 2048
+_VALUES_WORTH_THREADS = 2**18
+
+
+class _KernelRows:
+    """Products with the kernel matrix of a problem's variables, through a first-in first-out cache.
+
+    Variables may share a row, as a regression's do, so the work is on the distinct rows.
+    """
+
+    def __init__(self, gram: Gram, rows: np.ndarray, memory: np.ndarray) -> None:
+        distinct, self.row_of = np.unique(rows, return_inverse=True)
+        self.gram, self.memory, size = gram.take(distinct), memory, len(distinct)
+        self.scale, self.repeats = self.gram.scale[self.row_of], size < len(rows)
+        self.computes = not isinstance(gram, Stored) and self.gram.low_rank_factor() is None
+        slots = min(len(memory) // size, size) * self.computes
+        self.cache = memory[: slots * size].reshape(slots, size)
+        self.slot_of, self.owners, self.written = np.full(size + 1, -1), np.full(slots, size), 0
+
+    def spare_memory(self) -> np.ndarray:
+        """Returns memory for a smaller problem. A cache that fills much of it is given up."""
+        if self.written * self.cache.shape[1] > len(self.memory) // 3:
+            self.slot_of[:], self.owners[:], self.written = -1, self.cache.shape[1], 0
+        return self.memory[self.written * self.cache.shape[1] :]
+
+    def product(self, variables: np.ndarray, change: np.ndarray, keep: bool = True) -> np.ndarray:
+        """Returns change @ K[variables, :], summed in float64. New rows are cached if `keep`."""
+        rows, change = self.row_of[variables[change != 0]], change[change != 0]
+        if self.repeats:
+            rows, merged = np.unique(rows, return_inverse=True)
+            change = np.bincount(merged, change).astype(change.dtype)
+        if self.computes:
+            return self._through_cache(rows, change, keep)[self.row_of]
+        total = np.zeros(len(self.gram.scale))
+        for some in _pieces(len(rows), 32 if isinstance(self.gram, Stored) else 512):
+            total += self.gram.product(change[some], rows[some])
+        return total[self.row_of]
+
+    def _through_cache(self, rows: np.ndarray, change: np.ndarray, keep: bool) -> np.ndarray:
+        slots = self.slot_of[rows]
+        held, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        if keep := keep and 0 < len(new) <= len(self.owners):
+            slots[new] = (self.written + np.arange(len(new))) % len(self.owners)
+            self.slot_of[self.owners[slots[new]]] = -1
+            self.slot_of[rows[new]], self.owners[slots[new]] = slots[new], rows[new]
+            self.written += len(new)
+        total = np.zeros(len(self.gram.scale))
+
+        def add(columns: slice) -> None:
+            for some in (held[piece] for piece in _pieces(len(held), _TILE_ROWS)):
+                total[columns] += change[some] @ self.cache[slots[some], columns]
+            for some in (new[piece] for piece in _pieces(len(new), _TILE_ROWS)):
+                threads.stop_if_abandoned()
+                values = self.gram.block(rows[some], columns)
+                total[columns] += change[some] @ values
+                if keep:
+                    self.cache[slots[some], columns] = values
+
+        work = len(total) * (len(new) + len(held) // 4)
+        width = _TILE_COLUMNS * max(_TILE_ROWS // max(len(rows), 1), 1)
+        together = threads.workers() if work > _VALUES_WORTH_THREADS else 1
+        width = min(width, max(len(total) // together + 1, 256))
+        host_kernels.in_threads(add, _pieces(len(total), width), together)
+        return total
+
+    def solve_block(
+        self, index: np.ndarray, block: Problem, beta: np.ndarray, tol: Any, max_steps: Any
+    ) -> tuple[np.ndarray, Any]:
+        buffer, size = host_smo.scratch_buffer(beta.dtype), len(index)
+        matrix = host_smo.matrices_in(buffer, size, size)
+        host_kernels.fill(matrix, self.gram.take(self.row_of[index]))
+        vectors = tuple(a[None] for a in cpu_loop.vectors_of(block, beta, beta, matrix.diagonal()))
+        runs = Runs(0, 0, size, size)
+        after, _, steps = host_smo.solve(buffer, size, 0, runs, vectors, tol, max_steps)
+        return after[0], steps[0]
+
+    def subtract_rows(
+        self, gradient: Any, cache: None, index: Any, change: Any
+    ) -> tuple[Any, None]:
+        return gradient - self.product(index, change), None
+
+
+def _pieces(count: int, most: int) -> list[slice]:
+    """Returns slices of about equal length."""
+    pieces = -(-count // most)
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+def _unsettled(problem: Problem, state: State) -> np.ndarray:
+    """Returns the variables that are part of some violating pair, which is LIBSVM's rule."""
+    may_rise = (state.beta < problem.upper) & (state.gradient >= state.lowest)
+    may_fall = (state.beta > problem.lower) & (state.gradient <= state.highest)
+    return np.flatnonzero(may_rise | may_fall)
+
+
+def _descend(
+    rows: _KernelRows,
+    problem: Problem,
+    state: State,
+    tol: Any,
+    max_steps: Any,
+    schedule: Schedule,
+    report: Callable[[float], Any],
+) -> State:
+    def solve_smaller(index: Any, block: Problem, beta: Any, tol: Any, most: Any) -> Any:
+        if len(index) <= _LARGEST_WHOLE:
+            return rows.solve_block(index, block, beta, tol, most)
+        fewer = _KernelRows(rows.gram, rows.row_of[index], rows.spare_memory())
+        size, gradient = schedule.working_set(len(index)), block.linear.astype(np.float64)
+        start = working_set.start(block, beta.copy(), gradient, fewer.scale, size, None)
+        end = _descend(fewer, block, start, 0.9 * tol, most, schedule, report)
+        return end.beta, end.steps
+
+    kernel = working_set.Kernel(rows.scale, rows.solve_block, rows.subtract_rows)
+    while state.running:
+        threads.stop_if_abandoned()
+        index = _unsettled(problem, state)
+        if 1 < len(index) <= _SHRINKS_AT * len(state.beta):
+            limits = tol, max_steps - state.steps
+            smaller = kernel._replace(solve_block=solve_smaller)
+            state = working_set.optimise(smaller, problem, state, index, limits, tol, max_steps)
+        if state.running:
+            state = working_set.one_round(kernel, problem, state, tol, max_steps)
+        report(state.highest - state.lowest)
+    return state
+
+
+def solve(
+    gram: Gram,
+    rows: np.ndarray,
+    problem: Problem,
+    beta: np.ndarray,
+    tol: Any,
+    max_steps: Any,
+    schedule: Schedule,
+    memory: np.ndarray,
+    report: Callable[[float], Any],
+) -> DualSolution:
+    """Solves one problem on these `rows` of the Gram matrix. `report` is told each KKT gap."""
+    kernel_rows, size = _KernelRows(gram, rows, memory), schedule.working_set(len(rows))
+    # The order mixes the signs, so that terms cancel before rounding can matter.
+    mixed = np.argsort(np.arange(len(rows)) % 61, kind="stable")
+    gradient = problem.linear - kernel_rows.product(mixed, beta[mixed], keep=False)
+    state = working_set.start(problem, beta.copy(), gradient, kernel_rows.scale, size, None)
+    state = _descend(kernel_rows, problem, state, tol, max_steps, schedule, report)
+    return working_set.conclude(problem, state, kernel_rows.scale, tol)
