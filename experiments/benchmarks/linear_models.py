@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,8 +11,8 @@ import numpy as np
 import scipy.special
 
 from experiments.benchmarks.case import OURS, Case, Entry
-from experiments.benchmarks.data import Source, Split, pixels
-from jaxface import pca, softmax
+from experiments.benchmarks.data import Source, Split, pixels, reduced
+from jaxface import model_selection, pca, softmax
 
 _SOFTMAX_PEERS = ("sklearn lbfgs", "sklearn newton-cg", "sklearnex lbfgs")
 _PCA_PEERS = ("sklearn auto", "sklearn arpack", "sklearn full", "sklearnex auto")
@@ -55,6 +57,42 @@ def _pca(who: str, data: Split, place: Any = np.asarray) -> Entry:
     peer = importlib.import_module(f"{package}.decomposition").PCA
     fit = functools.partial(peer(count, svd_solver=solver).fit, data.x)
     return Entry(fit, judge, lambda model: model.transform(data.x_test))
+
+
+def _path(who: str, data: Split) -> Entry:
+    """Ten values of C in five folds, and the refit."""
+    cs, masks = np.logspace(-4, 4, 10), model_selection.stratified_folds(data.y, 5)
+    if who == OURS:
+        options: dict[str, Any] = {"c": cs, "classifier": "softmax", "folds": masks}
+        search = functools.partial(model_selection.search, data.x, data.y, **options)
+        return Entry(search, lambda found: {"best score": found.mean_scores.max()})
+    from sklearn.linear_model import LogisticRegressionCV
+
+    splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]
+    peer = LogisticRegressionCV(
+        Cs=cs, cv=splits, solver=who.split()[1], scoring="accuracy", max_iter=5000, n_jobs=2
+    )
+    fit = functools.partial(peer.fit, data.x, data.y)
+    return Entry(fit, lambda found: {"best score": found.scores_[data.y[0]].mean(axis=0).max()})
+
+
+def _from_file(who: str, data: Split) -> Entry:
+    """PCA of 1.2 million rows of bytes, in a memory map: twenty shifted copies of MNIST."""
+    scratch, images = tempfile.TemporaryDirectory(), np.rint(255 * data.x).astype(np.uint8)
+    with open(Path(scratch.name, "rows"), "wb") as file:
+        for shift in range(20):
+            np.roll(images, 28 * (shift // 5) + shift % 5, axis=1).tofile(file)
+
+    def fit() -> Any:
+        rows = np.memmap(Path(scratch.name, "rows"), np.uint8, "r").reshape(-1, 784)
+        if who == OURS:
+            return pca.fit(rows, 50).explained_variance
+        peer = importlib.import_module("sklearn.decomposition").IncrementalPCA(50)
+        for start in range(0, len(rows), 5 * 784):  # Its `fit` would convert all the rows at once.
+            peer.partial_fit(rows[start : start + 5 * 784].astype(np.float32))
+        return peer.explained_variance_
+
+    return Entry(fit, lambda variances: {"variance kept": float(np.sum(variances))})
 
 
 def _case(title: str, entry: Any, load: Any, target: str, peers: tuple[str, ...]) -> Case:
@@ -126,6 +164,20 @@ CASES = {
         lambda s: s.blobs([40] * 300, 384, 0.4),
         "",
         _SOFTMAX_PEERS,
+    ),
+    "softmax_path": _case(
+        "Softmax, ten C x five folds, Yale B, 100 components",
+        _path,
+        lambda s: reduced(_yale_pixels(s), 100),
+        "4 / 10",
+        _SOFTMAX_PEERS[:2],
+    ),
+    "pca_memory_map": _case(
+        "PCA, 1,200,000 x 784 bytes in a memory map",
+        _from_file,
+        Source.mnist,
+        "5 / 15",
+        ("IncrementalPCA",),
     ),
     "device_softmax": _device_case("Softmax, MNIST", _softmax, "150 / 50 ms"),
     "device_pca": _device_case("PCA, MNIST", _pca, "15 / 8 ms"),

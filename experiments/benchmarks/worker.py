@@ -17,6 +17,7 @@ from experiments.benchmarks import (
     commands,
     composition,
     linear_models,
+    notebook,
     photos,
     recognition,
     svms,
@@ -24,7 +25,7 @@ from experiments.benchmarks import (
 from experiments.benchmarks.case import OURS
 from experiments.benchmarks.data import Source
 
-_MODULES = (svms, linear_models, adapters, composition, recognition, photos, commands)
+_MODULES = (svms, linear_models, adapters, notebook, composition, recognition, photos, commands)
 CASES = {name: case for module in _MODULES for name, case in module.CASES.items()}
 _SECONDS_OF_REPEATS = 2.0
 _TOO_SLOW_TO_REPEAT = 5.0

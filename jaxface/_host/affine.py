@@ -15,6 +15,9 @@ from jaxface._math.linalg import matmul
 # What to make of the map's outputs. It is a module-level function, for either namespace.
 Finish = Callable[[AnyArray], AnyArray]
 
+# Below this many multiplications, BLAS's own threads finish before ours would have woken.
+_WORK_WORTH_OUR_THREADS = 2e8
+
 
 def _unchanged(z: AnyArray) -> AnyArray:
     return z
@@ -70,7 +73,7 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
     def mapped(chunk: slice) -> np.ndarray:
         z = rows.take(chunk) @ matrix
         # NaN or infinity anywhere in a row spoils all its outputs, so the rows need no other pass.
-        if not np.isfinite(z[:, 0]).all():
+        if not np.isfinite(z[:, :1].sum()):
             inputs.require_finite(x[chunk])
         if shift is not None:
             z += shift
@@ -79,7 +82,7 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
         return finish(z)
 
     with np.errstate(all="ignore"):
-        if rows.is_small:
+        if x.size * (matrix.shape[1] + 64) < _WORK_WORTH_OUR_THREADS:
             return mapped(slice(None))
         first = mapped(slice(0, 0))
     result = chunks.empty((len(x), *first.shape[1:]), first.dtype)

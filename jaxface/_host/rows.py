@@ -62,7 +62,8 @@ class HostRows:
         rows, features = self.shape
         bytes_a_row = self.dtype.itemsize * (2 * features + 4 * self.width)
         length = max(
-            min(_CHUNK_FLOATS // features, _OUTPUT_FLOATS // self.width), self.shortest_chunk
+            min(_CHUNK_FLOATS // max(features, 1), _OUTPUT_FLOATS // max(self.width, 1)),
+            self.shortest_chunk,
         )
         length = max(min(max(length, self.width), 2**14, self.budget // bytes_a_row), 1)
         count = min(self._threads_for(rows * (features + _READING) * (self.width + _READING)), rows)

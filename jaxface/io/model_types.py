@@ -12,6 +12,11 @@ VERSION = 2
 
 # Each is a dataclass, or has `saved_fields()` and the class method `from_saved_fields(**fields)`.
 _TYPES = {
+    "estimators.OneClassSVM": "jaxface.estimators:OneClassSVM",
+    "estimators.PCA": "jaxface.estimators:PCA",
+    "estimators.SVC": "jaxface.estimators:SVC",
+    "estimators.SVR": "jaxface.estimators:SVR",
+    "estimators.SoftmaxRegression": "jaxface.estimators:SoftmaxRegression",
     "features.PatchFilters": "jaxface.features:PatchFilters",
     "kernels.Linear": "jaxface.kernels:Linear",
     "kernels.Polynomial": "jaxface.kernels:Polynomial",

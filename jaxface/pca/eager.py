@@ -153,7 +153,7 @@ def _refined(rows: HostRows, weights: np.ndarray, scatter: np.ndarray) -> Spectr
 
 
 def _without_input_noise(job: Job, mean: np.ndarray, found: Spectrum) -> Spectrum:
-    """The rows' own rounding is not a direction of the data."""
+    """Sets to zero the last eigenvalues, if they are no more than the rows' own rounding."""
     rows = HostRows(job.x, _FLOAT64, mean, 1, job.budget)
     spread = moments.squares(rows, job.weights.astype(float))
     given = np.finfo(job.x.dtype).eps if job.x.dtype in (np.float32, np.float64) else 0
@@ -161,9 +161,9 @@ def _without_input_noise(job: Job, mean: np.ndarray, found: Spectrum) -> Spectru
     typical = np.quantile(abs(job.x[moments.draw(job.weights, 31)].astype(float)), 0.5, axis=0)
     error = job.weights.sum() * (given * typical) ** 2 + 1e-29 * spread
     noise = 4 * max(job.x.shape[1] / len(job.x), 1) * (found.vectors**2 @ error)
-    values = np.where(found.values > noise, found.values, 0)
-    order = np.argsort(-values, kind="stable")
-    return found._replace(values=values[order], vectors=found.vectors[order])
+    order = np.argsort(-found.values, kind="stable")
+    is_real = np.maximum.accumulate((found.values > noise)[order][::-1])[::-1]
+    return found._replace(values=found.values[order] * is_real, vectors=found.vectors[order])
 
 
 def count_for(share: float, values: np.ndarray, total: AnyArray) -> int:

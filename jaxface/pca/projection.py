@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxface._host import affine, chunks, inputs, rows
-from jaxface._math.arrays import AnyArray
+from jaxface._host import affine, chunks, inputs
+from jaxface._math.arrays import AnyArray, namespace
 from jaxface.pca.basis import Basis
 
-# Subtracting a mean that is within this of a variance, squared, after the product loses no more
-# than three digits of a deviation in the worst case, and spares a pass over the rows.
+# Subtracting the mean after the product spares a pass over the rows. That is done where its
+# squared length is within this many of the least variance, so that at most three digits are lost.
 _NEAR = 1e5
 
 
@@ -25,39 +24,38 @@ def inverse_transform(basis: Basis, z: Any) -> Array:
     return inputs.placed_unless_rounded(reconstruction(basis, z))
 
 
-def _for_rows(basis: Basis, x: AnyArray) -> Basis:
+def _leaves(basis: Basis, x: AnyArray) -> tuple[AnyArray, ...]:
+    """Returns the mean, the components and the variances: in NumPy if the rows are."""
     if basis.components.ndim != 2:
         raise ValueError("this is a batch of bases; use jax.vmap over the transform too")
-    return (
-        jax.tree.map(np.asarray, basis)
-        if rows.runs_here(x) and not inputs.is_traced(basis)
-        else basis
-    )
+    leaves = (basis.mean, basis.components, basis.explained_variance)
+    on_host = isinstance(x, np.ndarray) and not inputs.is_traced(leaves)
+    return tuple(map(np.asarray, leaves)) if on_host else leaves
 
 
-def _deviations(basis: Basis) -> AnyArray:
-    return (basis.explained_variance + (basis.explained_variance == 0)) ** 0.5
+def _deviations(variances: AnyArray) -> AnyArray:
+    return (variances + (variances == 0)) ** 0.5
 
 
 def coordinates(basis: Basis, x: Any) -> AnyArray:
     """Does what `transform` does, but leaves a result on the host as it is."""
     x = inputs.as_rows(x, features=basis.mean.shape[-1], convert=False)
-    basis = _for_rows(basis, x)
-    mean, matrix, variances = basis.mean, basis.components.T, basis.explained_variance
-    scale = 1 / _deviations(basis) if basis.whiten else None
-    is_known = all(isinstance(leaf, np.ndarray) for leaf in (x, mean, matrix, variances))
+    mean, components, variances = leaves = _leaves(basis, x)
+    scale = 1 / _deviations(variances) if basis.whiten else None
+    # `einsum` wakes none of BLAS's threads, which would then compete with ours.
     if (
-        is_known
-        and mean.dtype == matrix.dtype
-        and mean @ mean <= _NEAR * variances.min(initial=np.inf)
+        namespace(*leaves) is np
+        and mean.dtype == components.dtype
+        and np.einsum("d,d", mean, mean) <= _NEAR * variances.min(initial=np.inf)
     ):
-        return affine.apply(x, matrix, shift=-(mean @ matrix), scale=scale)
-    return affine.apply(x, matrix, centre=mean, scale=scale)
+        shift = -np.einsum("cd,d", components, mean)
+        return affine.apply(x, components.T, shift=shift, scale=scale)
+    return affine.apply(x, components.T, centre=mean, scale=scale)
 
 
 def reconstruction(basis: Basis, z: Any) -> AnyArray:
     """Does what `inverse_transform` does, but leaves a result on the host as it is."""
     z = inputs.as_rows(z, features=basis.components.shape[-2], convert=False)
-    basis = _for_rows(basis, z)
-    matrix = basis.components * _deviations(basis)[:, None] if basis.whiten else basis.components
-    return affine.apply(z, matrix, shift=basis.mean)
+    mean, components, variances = _leaves(basis, z)
+    matrix = components * _deviations(variances)[:, None] if basis.whiten else components
+    return affine.apply(z, matrix, shift=mean)

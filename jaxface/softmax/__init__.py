@@ -8,7 +8,7 @@
 from jaxface._host.labels import class_layout
 from jaxface.softmax.fitting import fit, path
 from jaxface.softmax.losses import gradient, loss
-from jaxface.softmax.model import Classifier, Info
+from jaxface.softmax.model import Classifier, Info, from_sklearn
 from jaxface.softmax.prediction import logits, predict, predict_proba
 from jaxface.status import check
 
@@ -18,6 +18,7 @@ __all__ = [
     "check",
     "class_layout",
     "fit",
+    "from_sklearn",
     "gradient",
     "logits",
     "loss",

@@ -85,9 +85,10 @@ def _stays(
     if better is None:
         return running
     gained = xp.log(xp.minimum(first_estimate, 1) / progress.estimate)
-    to_gain = xp.log(progress.estimate / descent.tol)
-    # If the estimate is met and the descent still runs, then this rung has misled it.
-    is_telling = (gained > 0) & (to_gain > 0)
+    to_gain = xp.maximum(
+        xp.log(progress.estimate / descent.tol), xp.log(progress.norm / descent.tol) / 2
+    )
+    is_telling = (gained > 0) & ~stopping.is_misled(progress)
     as_long_again = xp.minimum(xp.where(is_telling, to_gain / gained, xp.inf), _MOST_TIMES_AS_LONG)
     steps_left = (progress.steps - first_step) * as_long_again
     return running & (steps_left * rung.step <= ladder.finishing_cost(better))
@@ -107,7 +108,7 @@ def _phase(
     def unfinished(step: _Step) -> AnyArray:
         progress, steps = step.progress, step.progress.steps - first.steps
         is_stale = progress.here.value < _STALE * first.here.value
-        is_stale |= progress.estimate <= descent.tol  # The gap has shown the estimate to be false.
+        is_stale |= stopping.is_misled(progress)
         return stays(progress) & (steps < xp.where(is_stale, shortest, longest))
 
     zero = xp.zeros_like(first.parameters)

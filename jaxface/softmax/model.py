@@ -1,11 +1,13 @@
 """The fitted softmax classifier."""
 
 import dataclasses
+from typing import Any
 
 import jax
+import numpy as np
 
 from jaxface._math.arrays import AnyArray
-from jaxface.status import Outcome
+from jaxface.status import Outcome, Status
 
 
 @jax.tree_util.register_dataclass
@@ -35,3 +37,24 @@ class Classifier:
 
 
 Parameters = tuple[AnyArray, AnyArray]  # the weights [D, K] and the bias [K]
+
+
+def from_sklearn(fitted: Any) -> Classifier:
+    """Returns the classifier of a fitted `LogisticRegression`, scikit-learn's or ours.
+
+    Labels that are not integers become 0..K-1, in the order of its `classes_`. The info has its
+    steps, and NaN for what it does not record.
+    """
+    if not all(hasattr(fitted, name) for name in ("coef_", "classes_", "predict_log_proba")):
+        raise ValueError(f"expected a fitted LogisticRegression, not {fitted!r}")
+    if getattr(fitted, "multi_class", None) == "ovr" and len(fitted.classes_) > 2:
+        raise ValueError("a one-vs-rest LogisticRegression is not a softmax model")
+    weights = np.array(fitted.coef_).T
+    bias = np.array(np.broadcast_to(fitted.intercept_, weights.shape[1]), weights.dtype)
+    if len(bias) == 1:  # The second class becomes the reference class.
+        weights, bias = np.pad(-weights, ((0, 0), (0, 1))), np.pad(-bias, (0, 1))
+    classes = fitted.classes_ if fitted.classes_.dtype.kind in "biu" else np.arange(len(bias))
+    unknown = np.full(1, np.nan, weights.dtype)
+    steps = np.int32(np.max(getattr(fitted, "n_iter_", 0)))
+    info = Info(np.int8(Status.CONVERGED), steps, unknown[0], unknown[0], unknown)
+    return Classifier(classes, weights, bias, info)

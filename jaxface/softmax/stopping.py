@@ -47,6 +47,12 @@ def is_running(progress: Progress) -> AnyArray:
     return (progress.status == _RUNNING) & (progress.steps < len(progress.history) - 1)
 
 
+def is_misled(progress: Progress) -> AnyArray:
+    """Returns whether the gap is too far above the estimate for its own looseness to explain."""
+    gap, estimate = progress.norm, progress.estimate
+    return (gap > estimate) & (gap * _LEAST_CURVATURE**2 > estimate**2)
+
+
 def estimate(decrease: AnyArray, progress: Progress, known_slow: bool) -> AnyArray:
     """Returns sqrt(expected decrease / objective), with more caution in a slow descent.
 

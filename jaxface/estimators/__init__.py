@@ -1,0 +1,7 @@
+"""scikit-learn's estimators over the functions of this package. They need the `sklearn` extra."""
+
+from jaxface.estimators.decomposition import PCA
+from jaxface.estimators.linear_model import LogisticRegression, SoftmaxRegression
+from jaxface.estimators.svm import SVC, SVR, OneClassSVM
+
+__all__ = ["PCA", "SVC", "SVR", "LogisticRegression", "OneClassSVM", "SoftmaxRegression"]
