@@ -55,15 +55,15 @@ def _entry(library: str, is_cached: bool, data: tuple[list[np.ndarray], int]) ->
     return Entry(run, dict)
 
 
-def _case(title: str, is_cached: bool, target: str) -> Case:
+def _case(title: str, is_cached: bool) -> Case:
     contestants = {
         OURS: functools.partial(_entry, OURS, is_cached),
         "scikit-learn": functools.partial(_entry, "scikit-learn", False),
     }
-    return Case(f"A notebook of 30 pipelines, {title}", _sets, contestants, target, is_process=True)
+    return Case(f"A notebook of 30 pipelines, {title}", _sets, contestants, is_process=True)
 
 
 CASES = {
-    "notebook": _case("with no cache", False, "0.67 / 1.25"),
-    "notebook_cached": _case("with another notebook's cache", True, "1.25 / 2.5"),
+    "notebook": _case("with no cache", False),
+    "notebook_cached": _case("with another notebook's cache", True),
 }

@@ -31,9 +31,9 @@ def _slices(length: int, count: int) -> list[slice]:
     ]
 
 
-def _in_threads(function: Callable[[Any], Any], items: Any) -> list[Any]:
+def _in_threads(function: Callable[[Any], Any], items: Any, most: int | None = None) -> list[Any]:
     # Overflow and NaN show in the results, and each thread has its own setting for the warnings.
-    return threads.map_in_threads(np.errstate(all="ignore")(function), items)
+    return threads.map_in_threads(np.errstate(all="ignore")(function), items, most)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +139,10 @@ class HostRows:
         return dataclasses.replace(self, x=x, centre=None)
 
     def each(self, function: Callable[[AnyArray], Any], items: AnyArray) -> Any:
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *_in_threads(function, items))
+        features = self.shape[1]  # Each item draws some rows, and factors their scatter matrix.
+        floats = features * (16 * features + 3 * _SHORTEST_FOR_A_SQUARE) + 8 * len(self.x)
+        most = threads.running(len(items), floats * self.dtype.itemsize, self.budget)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *_in_threads(function, items, most))
 
     def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
         count = self._threads_for(max(a.size * (b.shape[-1] + _READING), b.size * _READING))
@@ -156,10 +159,9 @@ class HostRows:
         return result
 
     def inner_products(self, a: AnyArray) -> AnyArray:
-        count = min(
-            self._threads_for(a.size * len(a) // 2),
-            max(self.budget // (len(a) ** 2 * a.itemsize), 1),
-        )
+        # Each thread takes some columns, and holds a whole product until they are added up.
+        wanted = min(self._threads_for(a.size * len(a) // 2), -(-a.shape[1] // _SHORTEST_CHUNK))
+        count = threads.running(wanted, 4 * len(a) ** 2 * a.itemsize, self.budget)
         parts = _in_threads(lambda s: a[:, s] @ a[:, s].T, _slices(a.shape[1], count))
         return functools.reduce(_add, parts)
 

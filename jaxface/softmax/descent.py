@@ -22,7 +22,8 @@ _MANY_WEIGHTS = 2**17  # From here, reading a long memory costs more than the st
 _SHORTEST_NEWTON_PHASE, _SHORTEST_PHASE, _LONGEST_PHASE = 2, 4, 400  # in steps
 _CHEAP_REFRESH = 3  # in steps
 _STALE = 0.97  # Once the objective has fallen to this share, the curvature has changed too.
-_MOST_TIMES_AS_LONG = 4  # Early steps show a rate too poorly to predict further ahead.
+_MOST_TIMES_AS_LONG = 2  # Early steps show a rate too poorly to predict further ahead.
+_SLOWING = 3  # Later steps gain less than the earlier ones did.
 _TRUST = 0.6
 
 
@@ -90,7 +91,7 @@ def _stays(
     )
     is_telling = (gained > 0) & ~stopping.is_misled(progress)
     as_long_again = xp.minimum(xp.where(is_telling, to_gain / gained, xp.inf), _MOST_TIMES_AS_LONG)
-    steps_left = (progress.steps - first_step) * as_long_again
+    steps_left = _SLOWING * (progress.steps - first_step) * as_long_again
     return running & (steps_left * rung.step <= ladder.finishing_cost(better))
 
 

@@ -160,6 +160,9 @@ def fit(
     chunks: int,
 ) -> tuple[Array, Array, Info]:
     """Returns the weights [D, K], the bias [K] and the info, for the rows x + origin."""
+    import chex  # Loading it takes longer than most eager fits, which do not come here.
+
+    chex.assert_shape([origin, weights, targets], [x.shape[1:], x.shape[:1], (..., len(x))])
     weights, c, tol = (leaf.astype(x.dtype) for leaf in (weights, c, tol))
     sample = lax.stop_gradient(sample_of(DeviceRows(x), weights, plan.descent.may_sample))
     centre = moments.centre_and_spread(sample)[0] * form.fit_intercept

@@ -19,6 +19,9 @@ from jaxface.softmax.survey import Survey
 
 Linear = Callable[[AnyArray], AnyArray]
 
+# A class's curvature changes within a few steps, so its scale is drawn toward the typical one.
+_OWN_SCALE = 0.75
+
 
 class Root(NamedTuple):
     """A matrix R whose R'R is near the inverse of some curvature."""
@@ -147,7 +150,7 @@ def _low_rank(point: Point, draws: int, weights: AnyArray) -> tuple[Root, AnyArr
     x = (x - _centre(point, x, drawn)) * xp.sqrt(drawn)[:, None]
     values, mixing = factor.eigh(point.problem.rows.inner_products(x))
     # The directions that so few rows miss curve about as much as the lesser ones that they find.
-    rest = xp.maximum(values[draws // 2] / 2, 1e-5 * values[0]) + point.floor * point.floor
+    rest = xp.maximum(1.5 * values[draws // 2], 1e-5 * values[0]) + point.floor * point.floor
     values, level = xp.maximum(values[: draws // 2], rest), rest + point.problem.penalty
     vectors = multiply(mixing[: draws // 2] * values[:, None] ** -0.5, x)
     gains = (values + point.problem.penalty) ** -0.5 - level**-0.5
@@ -180,7 +183,7 @@ def _shared(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
     else:
         matrix, _, from_data = _block(point, rung.draws, by_row)
         root = Root(*(functools.partial(_times, problem, m) for m in (matrix.T, matrix)))
-    scales = (1 + from_data * (totals / typical - 1) + 1e-6) ** -0.5
+    scales = (1 + _OWN_SCALE * from_data * (totals / typical - 1)) ** -0.5
     # A class's own rows lie to one side of its centre, and its rivals' to the other.
     chances = xp.exp(-point.here.losses)
     inside = objective.class_totals(problem.targets, len(own), doubts * chances / (1 + chances))

@@ -10,9 +10,10 @@ import pytest
 from sklearn.datasets import load_digits
 
 from jaxface import pca, softmax
-from jaxface._host import chunks, inputs
+from jaxface._host import chunks, inputs, threads
 from jaxface.softmax import on_device
 from tests.helpers import blobs, run_python
+from tests.linear_helpers import peak_memory
 
 X, Y, NEW = blobs([20, 30, 10])
 
@@ -77,3 +78,21 @@ def test_two_processes_that_each_hold_their_own_rows():
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(process, range(2)))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda x, y, **options: pca.fit(x, 5, **options).explained_variance,
+        lambda x, y, **options: softmax.fit(x, y, c=0.01, **options).info.objective,
+    ],
+)
+def test_many_cores_keep_the_budget_and_the_answer(fit, monkeypatch):
+    x, y, _ = blobs([8000] * 4, 200, spread=0.05)
+    expected = fit(x := x + 100, y)
+    monkeypatch.setattr(threads, "cores", lambda: 64)
+    with ThreadPoolExecutor(64) as pool, peak_memory() as peak:
+        monkeypatch.setattr(threads, "_pool", lambda _: pool)
+        found = fit(x, y, memory_budget=2**24)
+    assert peak[0] < 2**24
+    np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -226,7 +226,7 @@ def test_progress_is_shown_on_request_and_ctrl_c_stops_the_fit(capsys, monkeypat
 
 
 def test_a_memory_map_is_fitted_within_the_budget(tmp_path):
-    x, y, _ = blobs([8000] * 3, 100, spread=0.1)
+    x, y, _ = blobs([12_000] * 3, 100, spread=0.1)
     mapped = memory_map(tmp_path, x)
     softmax.fit(mapped[:3000], y[:3000])  # This loads what the fit imports.
     with peak_memory() as peak:
