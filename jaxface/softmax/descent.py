@@ -66,32 +66,37 @@ def solve(
     rungs = settings.rungs if settings.max_steps else ()
     for rung, better in itertools.zip_longest(rungs, rungs[1:]):
         reached += stopping.is_running(progress)
-        stays = functools.partial(_stays, descent, rung, better, progress.steps, progress.estimate)
+        stays = functools.partial(_stays, descent, rung, better, progress)
         progress = portable.while_loop(
             stays, functools.partial(_phase, descent, rung, stays), progress
         )
     return progress.parameters, stopping.info(progress), reached
 
 
+def _distance(descent: _Descent, progress: Progress) -> AnyArray:
+    """Returns how far from the optimum the descent seems, from 0 to 1."""
+    caution = stopping.caution(progress, descent.settings.known_slow)
+    return namespace(caution).minimum(progress.estimate / caution, 1)
+
+
 def _stays(
     descent: _Descent,
     rung: Rung,
     better: Rung | None,
-    first_step: AnyArray,
-    first_estimate: AnyArray,
+    first: Progress,
     progress: Progress,
 ) -> AnyArray:
     """Returns whether finishing at the rate seen on this rung is cheaper than moving up."""
     xp, running = namespace(progress.steps), stopping.is_running(progress)
     if better is None:
         return running
-    gained = xp.log(xp.minimum(first_estimate, 1) / progress.estimate)
+    gained = xp.log(_distance(descent, first) / _distance(descent, progress))
     to_gain = xp.maximum(
         xp.log(progress.estimate / descent.tol), xp.log(progress.norm / descent.tol) / 2
     )
     is_telling = (gained > 0) & ~stopping.is_misled(progress)
     as_long_again = xp.minimum(xp.where(is_telling, to_gain / gained, xp.inf), _MOST_TIMES_AS_LONG)
-    steps_left = _SLOWING * (progress.steps - first_step) * as_long_again
+    steps_left = _SLOWING * (progress.steps - first.steps) * as_long_again
     return running & (steps_left * rung.step <= ladder.finishing_cost(better))
 
 
@@ -99,7 +104,8 @@ def _phase(
     descent: _Descent, rung: Rung, stays: Callable[[Progress], AnyArray], first: Progress
 ) -> Progress:
     xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
-    root = precondition.at(precondition.Point(*point), rung)
+    distance = xp.where(first.steps > 0, _distance(descent, first), 0)
+    root = precondition.at(precondition.Point(*point, distance), rung)
     cost = round(rung.build / rung.step)
     shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
     if descent.is_cold and cost <= _CHEAP_REFRESH:
@@ -134,7 +140,8 @@ def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
     newton = lbfgs.newton_step(memory, gradient)
     slope, steepest = (newton * gradient).sum(), (gradient * gradient).sum()
     newton = portable.cond(slope > 0, lambda: newton, lambda: gradient / 2)
-    estimate = stopping.estimate(xp.fmax(slope, steepest) / 2, last.progress, settings.known_slow)
+    caution = stopping.caution(last.progress, settings.known_slow)
+    estimate = caution * xp.sqrt(xp.fmax(slope, steepest) / (2 * here.value))
     norm = portable.cond(
         estimate <= tol,
         lambda: xp.maximum(estimate, stopping.duality_gap(problem, survey, here)),

@@ -21,6 +21,7 @@ Linear = Callable[[AnyArray], AnyArray]
 
 # A class's curvature changes within a few steps, so its scale is drawn toward the typical one.
 _OWN_SCALE = 0.75
+_DAMPING = 15
 
 
 class Root(NamedTuple):
@@ -37,6 +38,17 @@ class Point(NamedTuple):
     survey: Survey
     parameters: AnyArray
     here: Evaluation
+    distance: AnyArray = 0  # from the optimum, from 0 to 1
+
+    @property
+    def damped_penalty(self) -> AnyArray:
+        """Far from the optimum, rows that are sure now may not stay so, and long steps overshoot.
+
+        A higher penalty in the estimate shortens them, as in Levenberg's method.
+        """
+        xp, size = namespace(self.parameters), (self.parameters[:, :-1] ** 2).sum()
+        damping = _DAMPING * self.distance * self.here.value / xp.where(size > 0, size, xp.inf)
+        return self.problem.penalty + damping
 
     @property
     def floor(self) -> AnyArray:
@@ -113,7 +125,8 @@ def _block(point: Point, draws: int | None, weights: AnyArray) -> tuple[AnyArray
     block = moments.scatter(rows.like(x - centre), drawn)[1]
     least = _least_diagonal(point, weights.sum() + point.floor, draws)
     diagonal = xp.maximum(block.diagonal(), least)
-    penalised = diagonal + point.problem.penalty
+    is_exact = len(point.parameters) == 2  # Newton's own steps need no damping.
+    penalised = diagonal + (point.problem.penalty if is_exact else point.damped_penalty)
     from_data = (diagonal / xp.where(penalised > 0, penalised, 1)).mean()
     return factor.inverse_root(block, penalised, rows.matmul), centre, from_data
 
@@ -151,9 +164,9 @@ def _low_rank(point: Point, draws: int, weights: AnyArray) -> tuple[Root, AnyArr
     values, mixing = factor.eigh(point.problem.rows.inner_products(x))
     # The directions that so few rows miss curve about as much as the lesser ones that they find.
     rest = xp.maximum(1.5 * values[draws // 2], 1e-5 * values[0]) + point.floor * point.floor
-    values, level = xp.maximum(values[: draws // 2], rest), rest + point.problem.penalty
+    values, level = xp.maximum(values[: draws // 2], rest), rest + point.damped_penalty
     vectors = multiply(mixing[: draws // 2] * values[:, None] ** -0.5, x)
-    gains = (values + point.problem.penalty) ** -0.5 - level**-0.5
+    gains = (values - rest + level) ** -0.5 - level**-0.5
 
     def times(rows: AnyArray) -> AnyArray:
         return rows * level**-0.5 + multiply(multiply(rows, vectors.T) * gains, vectors)

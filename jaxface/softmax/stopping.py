@@ -53,17 +53,14 @@ def is_misled(progress: Progress) -> AnyArray:
     return (gap > estimate) & (gap * _LEAST_CURVATURE**2 > estimate**2)
 
 
-def estimate(decrease: AnyArray, progress: Progress, known_slow: bool) -> AnyArray:
-    """Returns sqrt(expected decrease / objective), with more caution in a slow descent.
+def caution(progress: Progress, known_slow: bool) -> AnyArray:
+    """Returns the factor on sqrt(expected decrease / objective) that gives the estimate.
 
     A slow descent shows flat directions, along which the decrease is underestimated.
     """
-    xp, slowness = (
-        namespace(decrease),
-        (progress.steps.astype(decrease.dtype) / _BRISK_DESCENT) ** 2,
-    )
-    caution = MOST_CAUTION if known_slow else xp.minimum(xp.maximum(slowness, 1), MOST_CAUTION)
-    return caution * xp.sqrt(decrease / progress.here.value)
+    xp, steps = namespace(progress.steps), progress.steps.astype(progress.norm.dtype)
+    least = MOST_CAUTION if known_slow else 1
+    return xp.minimum(xp.maximum((steps / _BRISK_DESCENT) ** 2, least), MOST_CAUTION)
 
 
 def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
@@ -73,11 +70,12 @@ def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
     none. So a slight penalty on moving from here is added, in units of each feature's spread.
     Outliers do not change those units.
     """
-    slight = _LEAST_CURVATURE * here.value
-    xp, squares = namespace(slight), (objective.constrain(problem, here.gradient) ** 2).sum(axis=0)
-    penalties = problem.penalty + slight * survey.variances
-    gap = xp.where(penalties > 0, squares[:-1] / penalties, 0).sum() + squares[-1] / slight
-    return gap / (2 * here.value)
+    # Everything is taken relative to the objective, since the squares of a tiny one underflow.
+    xp, slopes = namespace(here.value), objective.constrain(problem, here.gradient) / here.value
+    squares = (slopes**2).sum(axis=0)
+    penalties = problem.penalty / here.value + _LEAST_CURVATURE * survey.variances
+    gap = xp.where(penalties > 0, squares[:-1] / penalties, 0).sum()
+    return (gap + squares[-1] / _LEAST_CURVATURE) / 2
 
 
 def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray) -> Progress:
@@ -91,6 +89,9 @@ def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray
     idle_steps = xp.where(improved.any(), 0, progress.idle_steps + xp.where(length > 0, 1, 10))
     status = xp.where(idle_steps >= _PATIENCE, Status.PRECISION_LIMIT.value, _RUNNING)
     status = xp.where(norm <= tol, Status.CONVERGED.value, status)
+    # Near underflow, the floor that `cross_entropy` puts on the odds distorts the gradient.
+    is_faint = here.value < xp.finfo(norm.dtype).tiny ** 0.45
+    status = xp.where(is_faint, Status.PRECISION_LIMIT.value, status)
     status = xp.where(xp.isfinite(norm) & (problem.penalty >= 0), status, Status.INVALID.value)
     separated = portable.cond(
         problem.penalty == 0,

@@ -87,6 +87,10 @@ def check(seed, fit):
     return bool(model.info.converged)
 
 
+def test_a_vanishing_objective_is_still_minimised():
+    assert check(20271, eagerly)  # Its classes are separable along a column that spans 1e10.
+
+
 # A trace cannot return the float64 weights that large offsets need, and jit cannot retry at all.
 @pytest.mark.parametrize(("fit", "least"), [(eagerly, 0.95), (under_jit, 0.6), (under_grad, 0.75)])
 @pytest.mark.parametrize("first", FIRST_SEEDS)
