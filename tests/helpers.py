@@ -38,10 +38,10 @@ def finite_difference(function, point, direction, step=1e-5):
     return (function(moved(step)) - function(moved(-step))) / (2 * step)
 
 
-def assert_derivatives(function, point, rtol=1e-5):
+def assert_derivatives(function, point, rtol=1e-5, *, forward_too=True):
     """Checks forward and reverse mode against finite differences, for each input in turn."""
     rng = np.random.default_rng(0)
-    value = jax.jit(function)
+    value = jax.jit(function) if forward_too else function
     forward = jax.jit(lambda point, direction: jax.jvp(function, (point,), (direction,))[1])
     gradient = jax.jit(jax.grad(function))(point)
     for name in point:
@@ -49,7 +49,8 @@ def assert_derivatives(function, point, rtol=1e-5):
         direction[name] = np.asarray(rng.standard_normal(np.shape(point[name])))
         expected = finite_difference(value, point, direction)
         assert abs(expected) > 1e-6, name
-        np.testing.assert_allclose(forward(point, direction), expected, rtol=rtol, err_msg=name)
+        if forward_too:
+            np.testing.assert_allclose(forward(point, direction), expected, rtol=rtol, err_msg=name)
         reverse = np.sum(gradient[name] * direction[name])
         np.testing.assert_allclose(reverse, expected, rtol=rtol, err_msg=name)
 

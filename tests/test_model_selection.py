@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from jaxface import model_selection
+from jaxface import kernels, model_selection
 from tests.helpers import blobs
 
 X, Y, NEW = blobs([25, 25, 25], features=8, spread=0.6)
@@ -44,18 +44,26 @@ def test_search_gives_the_scores_of_grid_search_cv(classifier):
     np.testing.assert_array_equal(found.predict(NEW), peer.predict(NEW))
 
 
-def test_nothing_leaks_from_held_out_rows():
-    from jaxface import kernels
-
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"components": [2, 6], "kernel": kernels.RBF(), "whiten": True},
+        {"kernel": kernels.RBF(), "class_weight": "balanced"},
+        {"gamma": [0.02, 0.3]},
+        {"classifier": "softmax", "components": [6]},
+    ],
+    ids=["pca", "default gamma", "shared gram", "softmax"],
+)
+def test_nothing_leaks_from_held_out_rows(options):
+    """Wild held-out rows, which are always scored as wrong, must not change the others' scores."""
     mask = model_selection.stratified_folds(Y, 3)[:1]
-    unscored = (mask[0] == 0) & (np.arange(75) % 2 == 0)
-    options = {"c": [3.0, 0.3], "components": [2, 6], "kernel": kernels.RBF(), "folds": mask}
-    weights = np.where(unscored, 1e-12, 1)
-    scores = [
-        model_selection.search(x, Y, sample_weight=weights, **options).scores
-        for x in (X, np.where(unscored[:, None], 50 * X[::-1], X))
-    ]
-    np.testing.assert_allclose(*scores, atol=1e-9)
+    alone = model_selection.search(X, Y, c=[3.0, 0.3], folds=mask, **options).scores
+    # Each wild row comes once with each label, so exactly a third of them are right.
+    x, y = np.vstack([X, np.repeat(50 * X[:20], 3, axis=0)]), np.append(Y, np.arange(60) % 3)
+    wider = np.pad(mask, ((0, 0), (0, 60)))
+    mixed = model_selection.search(x, y, c=[3.0, 0.3], folds=wider, **options).scores
+    assert alone.min() > 0.45
+    np.testing.assert_allclose(85 * mixed - 20, 25 * alone, atol=1e-9)
 
 
 @pytest.mark.parametrize(

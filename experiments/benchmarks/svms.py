@@ -124,6 +124,67 @@ def _with_probabilities(who: str, data: Split) -> Entry:
     return Entry(functools.partial(fit, data.x, data.y), judge, predict)
 
 
+def _novel(who: str, nu: float, data: Split) -> Entry:
+    if who == OURS:
+        fit, decide = functools.partial(svm.fit_one_class, data.x, nu=nu), svm.scores
+    else:
+        from sklearn.svm import OneClassSVM  # scikit-learn-intelex has none.
+
+        fit, decide = (
+            functools.partial(OneClassSVM(nu=nu).fit, data.x),
+            OneClassSVM.decision_function,
+        )
+
+    def predict(model: Any) -> Any:
+        return decide(model, data.x_test)
+
+    return Entry(fit, lambda model: {"mean margin": np.mean(np.asarray(predict(model)))}, predict)
+
+
+def _regression(who: str, data: Split) -> Entry:
+    """The peers fit one target at a time."""
+
+    def fit() -> Any:
+        if who == OURS:
+            return svm.fit_regression(data.x, data.y, kernel=kernels.RBF())
+        make = importlib.import_module(f"{PEERS[who]}.svm").SVR
+        return [make().fit(data.x, target) for target in data.y.T.copy()]
+
+    def predict(model: Any) -> Any:
+        if who == OURS:
+            return svm.predict(model, data.x_test)
+        return np.transpose([one.predict(data.x_test) for one in model])
+
+    def judge(model: Any) -> dict[str, float]:
+        return {"mean error": np.abs(np.asarray(predict(model)) - data.y_test).mean()}
+
+    return Entry(fit, judge, predict)
+
+
+def _columns_as_targets(data: Split, rows: int, targets: int) -> Split:
+    """Returns the job of predicting the first features, standardised, from the others."""
+    spread = data.x[:, :targets].std(axis=0)
+    x, x_test = data.x[np.random.default_rng(0).permutation(len(data.x))[:rows]], data.x_test[:2000]
+    y, y_test = (part[:, :targets] / spread for part in (x, x_test))
+    return Split(x[:, targets:].copy(), y, x_test[:, targets:].copy(), y_test)
+
+
+def _satimage(source: Source) -> Split:
+    return source.libsvm("satimage.scale")
+
+
+def _regression_case(name: str, load: Any, rows: int, targets: int = 1) -> Case:
+    title = f"SVR, {name}, {rows:,} rows" + f", {targets} targets" * (targets > 1)
+    entries = {who: functools.partial(_regression, who) for who in (OURS, *PEERS)}
+    return Case(title, lambda source: _columns_as_targets(load(source), rows, targets), entries)
+
+
+def _novelty_case(name: str, load: Any, rows: int, nu: float) -> Case:
+    entries = {who: functools.partial(_novel, who, nu) for who in (OURS, "scikit-learn")}
+    title = f"One-class SVM, {name}, {rows:,} rows, nu = {nu}"
+    return Case(title, lambda source: _columns_as_targets(load(source), rows, 0), entries)
+
+
 def _spread(who: str, kernel: str, data: Split) -> Entry:
     """Compares the default, threads on one CPU device, with a mesh that has a device a core."""
     entry = _entry(OURS, kernel, 10.0, "ovo", data)
@@ -212,6 +273,13 @@ CASES = {
         lambda s: s.libsvm("satimage.scale"),
         {who: functools.partial(_with_probabilities, who) for who in (OURS, *PEERS)},
     ),
+    "svr_500": _regression_case("satimage", _satimage, 500),
+    "svr_satimage": _regression_case("satimage", _satimage, 4435),
+    "svr_targets": _regression_case("satimage", _satimage, 4435, 20),
+    "svr_mnist": _regression_case("MNIST's components", mnist_components, 30_000),
+    "one_class_500": _novelty_case("satimage", _satimage, 500, 0.5),
+    "one_class_satimage": _novelty_case("satimage", _satimage, 4435, 0.1),
+    "one_class_mnist": _novelty_case("MNIST's components", mnist_components, 30_000, 0.1),
     "mesh_small": _spread_case("300 x 20", lambda s: s.blobs([20] * 300, 128, 0.5), "linear"),
     "mesh_large": _spread_case("MNIST, 50 components", mnist_components, "rbf"),
     "device_mnist_50": _device_case("MNIST, 50 components", mnist_components, "65 / 30 ms"),

@@ -41,7 +41,8 @@ def memory_budget(requested: int | None = None, rows: Any = None) -> int:
         if requested <= 0:
             raise ValueError(f"memory_budget must be a positive number of bytes, not {requested}")
         return int(requested)
-    statistics = device_of(rows).memory_stats() or {}
+    device = device_of(rows)
+    statistics = (device.platform != "cpu" and device.memory_stats()) or {}
     return statistics.get("bytes_limit", 3 * HOST_BUDGET) // 3
 
 

@@ -68,6 +68,11 @@ ad.primitive_transposes[_linear_map] = _transposed
 batching.primitive_batchers[_linear_map] = _batched
 
 
+def _may_vary(leaf: Any) -> bool:
+    """NumPy leaves are constants, and stay in float64."""
+    return isinstance(leaf, jax.Array) and leaf.dtype.kind == "f"
+
+
 def differentiably_in_float64(function: Callable[..., T], *arguments: Any) -> T:
     """Does what `in_float64` does under a plain `jax.grad` or `jax.jvp`, and returns float32.
 
@@ -81,10 +86,8 @@ def differentiably_in_float64(function: Callable[..., T], *arguments: Any) -> T:
         given = dict(zip(varying, values, strict=True))
         own = [given[i].astype(float) if i in given else leaf for i, leaf in enumerate(wide)]
         result = function(*jax.tree.unflatten(structure, own))
-        result = jax.tree.map(lambda a: a.astype(np.float32) if a.dtype.kind == "f" else a, result)
-        return [
-            jax.numpy.asarray(a) for a in jax.tree.leaves(result) if a.dtype.kind == "f"
-        ], result
+        result = jax.tree.map(lambda a: a.astype(np.float32) if _may_vary(a) else a, result)
+        return [a for a in jax.tree.leaves(result) if _may_vary(a)], result
 
     point = [wide[i].astype(leaves[i].dtype) for i in varying]
     with float64_on_host():
@@ -108,4 +111,4 @@ def differentiably_in_float64(function: Callable[..., T], *arguments: Any) -> T:
         return floats, _linear_map.bind(*tangents, maps=maps, shapes=shapes)
 
     outputs = iter(attached(*(leaves[i] for i in varying)))
-    return jax.tree.map(lambda a: next(outputs) if a.dtype.kind == "f" else a, result)
+    return jax.tree.map(lambda a: next(outputs) if _may_vary(a) else a, result)

@@ -3,6 +3,7 @@
 from jaxface.io.arrays import read_idx, read_libsvm, read_mat, read_npz
 from jaxface.io.dataset import Dataset
 from jaxface.io.images import read_image
+from jaxface.io.libsvm_model import read_libsvm_model, write_libsvm_model
 from jaxface.io.model_file import load, save
 from jaxface.io.named import load_mnist, load_orl
 from jaxface.io.reading import read, read_folder, read_photos
@@ -19,8 +20,10 @@ __all__ = [
     "read_idx",
     "read_image",
     "read_libsvm",
+    "read_libsvm_model",
     "read_mat",
     "read_npz",
     "read_photos",
     "save",
+    "write_libsvm_model",
 ]

@@ -8,6 +8,7 @@
 from jaxface._host.labels import ClassLayout, class_layout
 from jaxface.status import check
 from jaxface.svm._backend.schedule import Schedule
+from jaxface.svm.conversion import from_sklearn
 from jaxface.svm.dual.problem import DualSolution, Info
 from jaxface.svm.fitting import fit, solve_dual
 from jaxface.svm.model import Model, OneClass, Regressor, linear_weights
@@ -36,6 +37,7 @@ __all__ = [
     "fit",
     "fit_one_class",
     "fit_regression",
+    "from_sklearn",
     "linear_weights",
     "pairwise_decision",
     "predict",

@@ -19,6 +19,7 @@ from jaxface.svm.votes import softmax
 
 _LOG_SLOPES = (-7.0, 21.0)
 _BISECTIONS, _STEPS = 12, 24
+_LEAST_SPREAD = 0.01  # Margins that vary less than this show only the solver's tolerance.
 _PRIOR = 8.0  # How stiffly a problem of one row is held to the shared sigmoid.
 
 
@@ -93,7 +94,9 @@ def _fit(held_out: HeldOut, one_vs_one: bool) -> tuple[AnyArray, AnyArray]:
     counted = (known & ~own if one_vs_one else known).astype(margins.dtype)
     rows = by_problem(counted, 1) + 1e-6
     mean = by_problem(counted * margins, -1) / rows
-    spread = xp.sqrt(by_problem(counted * (margins - at_rows(mean)) ** 2, 1) / rows + 1e-4)
+    spread = xp.sqrt(
+        by_problem(counted * (margins - at_rows(mean)) ** 2, 1) / rows + _LEAST_SPREAD**2
+    )
     units, start = (margins - at_rows(mean)) / at_rows(spread), shared * margins
     direction = -1 if one_vs_one else 1  # In a duel, the rival's odds fall as the margin rises.
     stiffness = _PRIOR / xp.sqrt(1 + rows)

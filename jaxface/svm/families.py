@@ -5,6 +5,7 @@ a bound of zero, which stands in for padding.
 """
 
 import dataclasses
+import functools
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -62,6 +63,11 @@ def pair_number(first: AnyArray, second: AnyArray, classes: int) -> AnyArray:
 
 def all_pairs(classes: int) -> np.ndarray:
     """Returns the pairs [P, 2] in that order."""
+    return _pairs_of(classes) if classes <= 128 else _pairs_of.__wrapped__(classes)
+
+
+@functools.cache
+def _pairs_of(classes: int) -> np.ndarray:
     each = np.arange(classes, dtype=np.int32)
     first = each.repeat(each[::-1])
     second = np.arange(len(first), dtype=np.int32) - pair_number(each, 0, classes)[first]

@@ -129,7 +129,7 @@ def _group(model: Any, vectors: AnyArray, duels: Duels, members: slice, size: in
 def _values_against(evaluator: Evaluator, x: AnyArray) -> Values:
     if isinstance(evaluator.kernel, kernels.Precomputed):
         return lambda numbers: x.T[numbers]
-    norms = kernels.squared_norms(x)
+    norms = None if isinstance(x, np.ndarray) else kernels.squared_norms(x)
     return lambda vectors: evaluator.kernel(vectors, x, norms)
 
 

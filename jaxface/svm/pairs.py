@@ -83,6 +83,7 @@ def descend(
         gram, problem = pose(task, key, bucket.size)
         beta = duals.make_feasible(problem, start)
         beta, gradient, steps = run_smo(gram, problem, 0 * beta, beta, task.tol, limit)
+        beta = duals.onto_bounds(problem, beta)
         error = duals.rounding_error(gram.scale, duals.mass_of(gram.scale, beta))
         return duals.conclude(problem, beta, gradient, error, steps, task.tol)
 
@@ -116,7 +117,7 @@ def step_limit(task: Task, problem: Problem, spent: Any = 0) -> AnyArray:
     limit = n * xp.clip(n / 2, 50, 500) if can_finish(task, size) else xp.maximum(200 * n, 1e7)
     if can_finish(task, size) and rank < size:
         # The finisher is cheap, so the first attempt is short. A second has nothing to wait for.
-        limit = xp.minimum(limit, n * (4 + rank**2 / 400) + xp.where(spent > 0, 2e5, 1e4))
+        limit = xp.minimum(limit, n * (8 + rank**2 / 200) + xp.where(spent > 0, 2e5, 1e4))
     return xp.minimum(xp.minimum(limit, NO_STEP_LIMIT).astype(np.int32), task.max_steps - spent)
 
 

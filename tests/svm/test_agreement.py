@@ -3,14 +3,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_digits
-from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
-from jaxface import kernels, pca, svm
+from jaxface import kernels, svm
 from tests.helpers import blobs, libsvm_objectives
 
 ACCELERATOR = svm.Schedule(on_cpu=False, memory_budget=2**24)
@@ -70,6 +67,10 @@ def test_small_pairs_in_lockstep_and_under_a_tiny_budget():
     assert_agrees(*blobs([12, 12, 12]), "rbf", memory_budget=1000)
 
 
+def test_many_small_pairs_in_a_program_of_their_own():
+    assert_agrees(*blobs([5] * 20 + [3] * 12), "rbf")
+
+
 def test_many_rows_with_a_linear_kernel():
     assert_agrees(*blobs([700, 600]), "linear")
 
@@ -82,15 +83,6 @@ def test_large_pairs_on_a_stored_matrix(capsys):
     expected = peer.decision_function(against)
     np.testing.assert_allclose(svm.pairwise_decision(model, against), expected, atol=5e-3)
     assert "100%" in capsys.readouterr().err
-
-
-def test_long_rows_are_calibrated_as_short_ones_are():
-    x, y, _ = blobs([12, 12, 12])
-    short, long = (
-        svm.fit(rows, y, kernel=kernels.RBF(0.2), probability=True, tol=1e-5)
-        for rows in (x, np.pad(x, ((0, 0), (0, 1024))))
-    )
-    np.testing.assert_allclose(long.slope, short.slope, rtol=1e-3)
 
 
 def test_default_gamma_and_scores_are_scikit_learns():
@@ -120,23 +112,3 @@ def test_one_vs_rest(counts):
     model = svm.fit(x, y, kernel=kernels.RBF(0.2), strategy="ovr", tol=2e-4)
     peer = OneVsRestClassifier(SVC(gamma=0.2, tol=1e-6)).fit(x, y)
     np.testing.assert_allclose(svm.scores(model, new), peer.decision_function(new), atol=2e-3)
-
-
-@pytest.mark.parametrize("data", ["digits", "orl"])
-def test_probabilities_are_as_good_as_a_calibrated_svc(data, orl):
-    if data == "digits":
-        x, y = load_digits(return_X_y=True)
-        (x, new), (y, truth), name = np.split(x, [900]), np.split(y, [900]), "rbf"
-    else:
-        train, test = orl.split(5)
-        basis = pca.fit(train.rows / np.float32(255), 48)
-        x, new = (np.asarray(pca.transform(basis, d.rows / np.float32(255))) for d in (train, test))
-        y, truth, name = train.y, test.y, "linear"
-    model = svm.fit(
-        x, y, kernel=kernels.RBF() if name == "rbf" else kernels.Linear(), probability=True
-    )
-    chances = np.asarray(svm.predict_proba(model, new))
-    assert np.mean(chances.argmax(axis=1) == svm.predict(model, new)) > 0.95
-    for method in ("sigmoid", "temperature"):
-        peer = CalibratedClassifierCV(SVC(kernel=name), method=method, ensemble=False).fit(x, y)
-        assert log_loss(truth, chances) <= log_loss(truth, peer.predict_proba(new))

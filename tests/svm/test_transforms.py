@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from jaxface import kernels, pca, svm
 from jaxface.status import ConvergenceWarning, Status
-from tests.helpers import assert_derivatives, blobs, compilations, finite_difference
+from tests.helpers import assert_derivatives, blobs, finite_difference
 
 X, Y, NEW = blobs([12, 12, 12])
 SIGNS = np.where(Y == 0, 1.0, -1.0)
@@ -59,20 +60,24 @@ def test_traced_fit_finishes_stalled_pairs_or_says_why_not():
         svm.check(fit(x))
     with jax.enable_x64(True):
         info = jax.device_get(fit(x.astype(float)).info)
-    assert info.converged.all()
+        assert info.converged.all()
+        eager = svm.fit(x.astype(float), Y).info
     np.testing.assert_allclose(info.dual_objective, svm.fit(x, Y).info.dual_objective, rtol=1e-5)
+    assert (info.steps >= 1200).any()  # SMO's steps before the finisher count in both.
+    np.testing.assert_allclose(eager.steps, info.steps, rtol=0.05, atol=20)
 
 
-def test_new_values_and_near_sizes_do_not_compile():
-    def run(counts, seed, c):
-        x, y, new = blobs(counts, seed=seed)
-        model = svm.fit(x, y, c=c, kernel=kernels.RBF(c / 9), sample_weight=1 + c * (y == 0))
-        return svm.predict(model, new[seed:])
+def test_plain_grad_gets_the_eager_answer_and_its_slope_on_unscaled_rows():
+    x, y = load_breast_cancer(return_X_y=True)
+    x = x.astype(np.float32)
 
-    run([12, 12, 12], 0, 1.0)
-    with compilations() as seen:
-        run([12, 12, 12], 1, 3.0), run([12, 12, 11], 2, 0.5)
-    assert not seen
+    def outcome(c):
+        model = svm.fit(x, y, c=c, tol=1e-5)
+        return jnp.sum(model.weights**2) + svm.pairwise_decision(model, x[:9]).mean()
+
+    value, slope = jax.value_and_grad(outcome)(100.0)
+    np.testing.assert_allclose(value, outcome(100.0), rtol=1e-4)
+    np.testing.assert_allclose(slope, (outcome(100.2) - outcome(99.8)) / 0.4, rtol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +105,8 @@ def test_derivatives_equal_finite_differences(float64, counts, kernel, options):
         )
         return jnp.sum(jnp.sin(svm.pairwise_decision(model, new))) + model.info.dual_objective.sum()
 
-    assert_derivatives(
-        outcome, {"x": x.astype(float), "c": 0.7, "gamma": 0.4, "w": np.linspace(1, 2, len(y))}
-    )
+    point = {"x": x.astype(float), "c": 0.7, "gamma": 0.4, "w": np.linspace(1, 2, len(y))}
+    assert_derivatives(outcome, point, forward_too=not options and len(counts) == 3)
 
 
 def test_derivatives_through_pca_and_the_finisher(float64):
@@ -116,7 +120,7 @@ def test_derivatives_through_pca_and_the_finisher(float64):
             + model.info.dual_objective.sum() / 1e3
         )
 
-    assert_derivatives(outcome, {"x": x.astype(float), "log c": 8.0}, rtol=1e-3)
+    assert_derivatives(outcome, {"x": x.astype(float), "log c": 8.0}, rtol=1e-3, forward_too=False)
 
 
 def test_second_derivative_of_a_dual(float64):

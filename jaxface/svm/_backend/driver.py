@@ -113,7 +113,7 @@ def fit(rows: SortedRows, request: Request, build: Build, report: Any = None) ->
     model = _assemble(build, used, solved, refined=used is not rows, compact=True)
     if used.dtype == rows.dtype:
         return model
-    return _narrowed(model, solved.rounding / request.unit, rows.dtype, used.centred)
+    return narrowed(model, solved.rounding / request.unit, rows.dtype, used.centred)
 
 
 def _assemble(
@@ -152,13 +152,21 @@ def _is_fragile(rounding: Any) -> bool:
     )
 
 
-def _narrowed(model: Machine, rounding: Any, dtype: np.dtype, centred: np.ndarray) -> Machine:
+def _has_far_vectors(model: Machine) -> bool:
+    """Float64 takes an RBF of such rows from their differences, which float32 would not."""
+    if not isinstance(model.kernel, kernels.RBF):
+        return False
+    terms = model.kernel.rounding_scale(model.centred_vectors) ** 2 * abs(model.dual_coef)
+    return _is_fragile(np.finfo(float).eps * terms.max(initial=0))
+
+
+def narrowed(model: Machine, rounding: Any, dtype: np.dtype, centred: np.ndarray) -> Machine:
     """Rounds a model that float64 finished to `dtype`, if its margins survive that."""
     if model.weights is not None:
-        terms = abs(model.weights) @ abs(centred).max(axis=0)
+        terms = abs(model.weights) @ abs(centred).max(axis=0, initial=0)
         if _is_fragile(10 * np.finfo(float).eps * terms):
             return model  # The host predicts in float64, and a trace as well as it can.
-    elif _is_fragile(rounding):
+    elif _is_fragile(rounding) or _has_far_vectors(model):
         return dataclasses.replace(model, needs_float64=True)
     narrow = precision.to_numpy(model, dtype)
     # These two hold the size of the rows and the targets, and were left wide only if they must be.

@@ -23,8 +23,9 @@ from jaxface.svm.pairs import Solved, Task
 
 Report = Callable[[float], Any]  # It is told the share of a solve that has just been done.
 
-_LEAST_JOB_WORK, _MOST_JOB_WORK = 1.5e5, 2e7
+_LEAST_JOB_WORK, _MOST_JOB_WORK = 1.2e5, 2e7
 _JOB_VARIABLES, _JOB_FLOATS = 2**16, 2**22
+_LARGEST_TRIED_WHOLE = 12_288
 _LEAST_CACHED_ROWS = 512  # With fewer for each, more threads gain nothing.
 
 
@@ -67,26 +68,41 @@ class Runner:
 
     def descend(self, job: Job, start: np.ndarray | None, spent: Any = 0) -> DualSolution:
         """Does what `pairs.descend` does, for problems that have `spent` some steps already."""
-        task, (problem, runs, rows, _) = self.task, job.posed
+        task, (problem, _, rows, _) = self.task, job.posed
         beta: Any = 0 if start is None else duals.make_feasible(problem, start)
         limits = pairs.step_limit(task, problem, spent)
-        if not self._solves_whole(rows.shape[1]):
-            posed = task.gram, rows[0], problem.take(0), (beta + 0 * problem.linear)[0]
-            with self._progress(job) as report:
-                solution = shrinking.solve(
-                    *posed, task.tol, limits[0], self.schedule, job.memory, report
-                )
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[None], solution)
+        if self._solves_whole(size := rows.shape[1]):
+            return self._whole(job, beta, limits)
+        steps = 0
+        if self.buffer is not None and size <= _LARGEST_TRIED_WHOLE:
+            # Most such problems take few steps, which costs less than the rounds' overhead.
+            solution = self._whole(job, beta, np.minimum(limits, size), tells=False)
+            if (steps := solution.info.steps[0]) < size:
+                with self._progress(job):
+                    return solution
+            beta = solution.beta
+        posed = task.gram, rows[0], problem.take(0), (beta + np.zeros_like(problem.linear))[0]
+        with self._progress(job) as report:
+            rest: Any = task.tol, limits[0] - steps, self.schedule, job.memory, report
+            solution = shrinking.solve(*posed, *rest)
+        info = dataclasses.replace(solution.info, steps=solution.info.steps + steps)
+        solution = dataclasses.replace(solution, info=info)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], solution)
+
+    def _whole(self, job: Job, beta: Any, limits: np.ndarray, tells: bool = True) -> DualSolution:
+        task, (problem, runs, rows, _) = self.task, job.posed
         if self.buffer is None:
             where, diagonal = self._own_matrices(job.posed)
         else:
             where = self.buffer, len(task.gram.scale), 0, runs
             diagonal = task.gram.diagonal()[rows]  # type: ignore[union-attr]
         vectors = cpu_loop.vectors_of(problem, 0, beta, diagonal)
+        is_warm = np.ndim(beta) > 0
         beta, gradient, steps = host_smo.solve(*where, vectors, task.tol, limits, job.width)
+        beta = duals.onto_bounds(problem, beta) if is_warm else beta
         scale = task.gram.scale[rows]
         error = duals.rounding_error(scale, duals.mass_of(scale, beta))
-        if self.report:
+        if self.report and tells:
             self.report(self._share_of(job))
         return duals.conclude(problem, beta, gradient, error, steps, task.tol)
 

@@ -15,9 +15,9 @@ from jaxface.svm._backend import host_smo
 from jaxface.svm.dual.gram import Gram
 
 _FLOATS_A_JOB = 2**18
-_ROWS_WORTH_THREADS = 400
 _FUNCTION_TILE = 256
 _SAFE_EXPONENT = 1e3  # Up to this, rounding cannot push an exponent far above zero.
+_FAR_EXPONENT = 1e7
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any], most: Any = None) -> list[Any]:
@@ -63,6 +63,23 @@ class _Gaussian(kernels.Kernel):
         a[..., -2:] = a[..., :-3:-1]
         exponents = a @ b.mT
         return np.exp(np.minimum(exponents, 0) if self.clips else exponents, out=exponents)
+
+    def rounding_scale(self, x: Any) -> np.ndarray:
+        return kernels.RBF(self.gamma).rounding_scale(x)
+
+
+class _FarGaussian(_Gaussian):
+    """An RBF from differences, for rows so far apart that even float64's products cancel."""
+
+    def __call__(self, a: Any, b: Any, b_norms: Any = None) -> np.ndarray:
+        from scipy.spatial.distance import cdist
+
+        if a.ndim > 2:
+            return np.stack([self(*pair) for pair in zip(a, b, strict=True)])
+        return np.exp(-self.gamma * cdist(a[:, :-2], b[:, :-2], "sqeuclidean"))
+
+    def rounding_scale(self, x: Any) -> np.ndarray:
+        return np.sqrt(super().rounding_scale(x))
 
 
 @jax.jit
@@ -112,7 +129,10 @@ def on_host(kernel: kernels.Kernel, rows: np.ndarray) -> kernels.Kernel:
     kernel = jax.tree.map(rows.dtype.type, kernel)
     if isinstance(kernel, kernels.RBF):
         farthest = -2 * kernel.gamma * rows[:, -1].min(initial=0)
-        return _Gaussian(kernel.gamma, clips=not farthest < _SAFE_EXPONENT)
+        is_far = rows.dtype == np.float64 and farthest > _FAR_EXPONENT
+        return (_FarGaussian if is_far else _Gaussian)(
+            kernel.gamma, clips=not farthest < _SAFE_EXPONENT
+        )
     return kernel
 
 
@@ -129,7 +149,8 @@ def fill(matrix: np.ndarray, gram: Gram) -> None:
             matrix[tile[::-1]] = values.T
 
     tiles = list(itertools.combinations_with_replacement(strips, 2))
-    in_threads(write, tiles, None if size > _ROWS_WORTH_THREADS else 1)
+    with threads.serial_blas(size > 64):
+        in_threads(write, tiles)
 
 
 def store(gram: Gram) -> tuple[np.ndarray, np.ndarray]:

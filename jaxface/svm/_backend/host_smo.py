@@ -1,7 +1,10 @@
 """Runs `cpu_loop` on NumPy arrays, through a closed set of programs whose shapes never change."""
 
+import collections
 import functools
+import math
 import threading
+import weakref
 from typing import Any
 
 import jax
@@ -20,17 +23,31 @@ SHORT_WIDTHS = {4: 20_000, 16: 400, 48: 4000}
 
 _LEAST_BUFFER = 2**26  # Its length is part of a program, but untouched pages cost nothing.
 _VARIABLES = 2**14  # in one call
+_MOST_VALUES_REUSED = 2**23
 
 _compiling = threading.Lock()
+_spares: dict[np.dtype, collections.deque[np.ndarray]] = {}
 
 
 def new_buffer(values: int, dtype: np.dtype) -> np.ndarray:
-    """Returns memory for matrices of so many values, which start at `STRETCH`."""
-    return chunks.empty((chunks.rung(values + 2 * STRETCH, _LEAST_BUFFER, 4),), dtype)
+    """Returns memory for matrices of so many values, which start at `STRETCH`.
+
+    Fresh memory is slow to touch, so a small fit's is used again once its buffer is dropped.
+    """
+    length = chunks.rung(values + 2 * STRETCH, _LEAST_BUFFER, 4)
+    if not 0 < values <= _MOST_VALUES_REUSED:
+        return chunks.empty((length,), dtype)
+    spares = _spares.setdefault(dtype, collections.deque(maxlen=2))
+    try:
+        memory = spares.pop()
+    except IndexError:
+        memory = chunks.empty((length,), dtype)
+    weakref.finalize(buffer := memory[:], spares.append, memory)
+    return buffer
 
 
 def matrices_in(buffer: np.ndarray, *shape: int) -> np.ndarray:
-    return buffer[STRETCH : STRETCH + np.prod(shape, dtype=int)].reshape(shape)
+    return buffer[STRETCH : STRETCH + math.prod(shape)].reshape(shape)
 
 
 class _Scratch(threading.local):

@@ -70,7 +70,7 @@ def _interior_point(task: Task, job: Job) -> tuple[DualSolution, Any]:
     steps = np.zeros(len(error), np.int32)
     solution = duals.conclude(problem, answer.beta, answer.gradient, error, steps, task.tol)
     # An answer whose weights are not its beta's says nothing, and must lose any comparison.
-    agrees, info = np.isfinite(answer.gap[:, 0]), solution.info
+    agrees, info = answer.gap[:, 0] <= task.tol + solution.info.kkt_gap, solution.info
     info = dataclasses.replace(info, status=np.where(agrees, info.status, np.int8(Status.INVALID)))
     objective = np.where(info.converged | (factor is None), info.dual_objective, -np.inf)
     info = dataclasses.replace(info, dual_objective=objective)

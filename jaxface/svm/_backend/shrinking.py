@@ -4,23 +4,35 @@ NumPy's shapes are free to change. So once many variables look settled at their 
 are solved as a smaller problem, with shorter kernel rows, and then the whole is checked again.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxface._host import threads
 from jaxface.svm._backend import cpu_loop, host_kernels, host_smo
 from jaxface.svm._backend.schedule import Schedule
+from jaxface.svm.dual import problem as duals
 from jaxface.svm.dual import working_set
 from jaxface.svm.dual.gram import Gram, Runs, Stored
 from jaxface.svm.dual.problem import DualSolution, Problem
 from jaxface.svm.dual.working_set import State
 
-_SHRINKS_AT = 0.6  # of the variables still open
-_LARGEST_WHOLE = 1024
+_REACH = 0.1  # A variable is unsettled if its gradient is this share of the way past the bias.
 _TILE_ROWS, _TILE_COLUMNS = 128, 2048
 _VALUES_WORTH_THREADS = 2**18
+
+
+class _Policy(NamedTuple):
+    shrinks_at: float  # the share of the variables that are unsettled
+    gap_share: float  # The smaller problem is solved to this share of the whole one's gap.
+    largest_whole: int  # Up to this size, it is solved in a matrix of its own.
+    largest_working_set: int
+
+
+# Where kernel rows cost little, SMO's steps are what shrinking should save, and otherwise rows.
+_FOR_CHEAP_ROWS, _FOR_COMPUTED_ROWS = _Policy(0.6, 0.1, 512, 256), _Policy(0.2, 0.01, 1536, 512)
 
 
 class _KernelRows:
@@ -34,6 +46,7 @@ class _KernelRows:
         self.gram, self.memory, size = gram.take(distinct), memory, len(distinct)
         self.scale, self.repeats = self.gram.scale[self.row_of], size < len(rows)
         self.computes = not isinstance(gram, Stored) and self.gram.low_rank_factor() is None
+        self.policy = _FOR_COMPUTED_ROWS if self.computes else _FOR_CHEAP_ROWS
         slots = min(len(memory) // size, size) * self.computes
         self.cache = memory[: slots * size].reshape(slots, size)
         self.slot_of, self.owners, self.written = np.full(size + 1, -1), np.full(slots, size), 0
@@ -108,10 +121,21 @@ def _pieces(count: int, most: int) -> list[slice]:
 
 
 def _unsettled(problem: Problem, state: State) -> np.ndarray:
-    """Returns the variables that are part of some violating pair, which is LIBSVM's rule."""
-    may_rise = (state.beta < problem.upper) & (state.gradient >= state.lowest)
-    may_fall = (state.beta > problem.lower) & (state.gradient <= state.highest)
-    return np.flatnonzero(may_rise | may_fall)
+    """Returns the variables that the bias pushes off their bounds, or nearly does."""
+    free = duals.is_free(problem, state.beta)
+    bias = duals.bias_of(free, state.gradient, state.highest, state.lowest)
+    may_rise = state.gradient >= bias - _REACH * (bias - state.lowest)
+    may_fall = state.gradient <= bias + _REACH * (state.highest - bias)
+    return np.flatnonzero(
+        may_rise & (state.beta < problem.upper) | may_fall & (state.beta > problem.lower)
+    )
+
+
+def _start(
+    rows: _KernelRows, problem: Problem, beta: Any, gradient: Any, schedule: Schedule
+) -> State:
+    size = min(schedule.working_set(len(beta)), rows.policy.largest_working_set)
+    return working_set.start(problem, beta.copy(), gradient, rows.scale, size, None)
 
 
 def _descend(
@@ -124,11 +148,10 @@ def _descend(
     report: Callable[[float], Any],
 ) -> State:
     def solve_smaller(index: Any, block: Problem, beta: Any, tol: Any, most: Any) -> Any:
-        if len(index) <= _LARGEST_WHOLE:
+        if len(index) <= min(rows.policy.largest_whole, max(math.isqrt(len(rows.memory)), 512)):
             return rows.solve_block(index, block, beta, tol, most)
         fewer = _KernelRows(rows.gram, rows.row_of[index], rows.spare_memory())
-        size, gradient = schedule.working_set(len(index)), block.linear.astype(np.float64)
-        start = working_set.start(block, beta.copy(), gradient, fewer.scale, size, None)
+        start = _start(fewer, block, beta, block.linear.astype(np.float64), schedule)
         end = _descend(fewer, block, start, 0.9 * tol, most, schedule, report)
         return end.beta, end.steps
 
@@ -136,10 +159,17 @@ def _descend(
     while state.running:
         threads.stop_if_abandoned()
         index = _unsettled(problem, state)
-        if 1 < len(index) <= _SHRINKS_AT * len(state.beta):
-            limits = tol, max_steps - state.steps
+        if 1 < len(index) <= rows.policy.shrinks_at * len(state.beta):
+            limits = (
+                max(tol, rows.policy.gap_share * (state.highest - state.lowest)),
+                max_steps - state.steps,
+            )
             smaller = kernel._replace(solve_block=solve_smaller)
             state = working_set.optimise(smaller, problem, state, index, limits, tol, max_steps)
+            # Even if those could not move, others may.
+            state = state._replace(
+                running=(state.highest - state.lowest > tol) & (state.steps < max_steps)
+            )
         if state.running:
             state = working_set.one_round(kernel, problem, state, tol, max_steps)
         report(state.highest - state.lowest)
@@ -158,10 +188,10 @@ def solve(
     report: Callable[[float], Any],
 ) -> DualSolution:
     """Solves one problem on these `rows` of the Gram matrix. `report` is told each KKT gap."""
-    kernel_rows, size = _KernelRows(gram, rows, memory), schedule.working_set(len(rows))
+    kernel_rows = _KernelRows(gram, rows, memory)
     # The order mixes the signs, so that terms cancel before rounding can matter.
     mixed = np.argsort(np.arange(len(rows)) % 61, kind="stable")
     gradient = problem.linear - kernel_rows.product(mixed, beta[mixed], keep=False)
-    state = working_set.start(problem, beta.copy(), gradient, kernel_rows.scale, size, None)
+    state = _start(kernel_rows, problem, beta, gradient, schedule)
     state = _descend(kernel_rows, problem, state, tol, max_steps, schedule, report)
     return working_set.conclude(problem, state, kernel_rows.scale, tol)

@@ -118,21 +118,23 @@ def _centre(x: AnyArray, counted: AnyArray) -> AnyArray:
     return portable.stop_gradient(centre)
 
 
-def _offset_on_host(source: Source, dtype: np.dtype, *, may_be_wider: bool) -> np.ndarray:
-    """Returns the centre of a sample: in `dtype`, unless that rounds it far from the rows."""
-    x = source.x
-    if not source.centres:
-        return np.zeros(x.shape[1], dtype)
-    counted = (
-        np.arange(len(x)) if inputs.is_traced(source.weights) else np.flatnonzero(source.weights)
-    )
+def offset_of(x: np.ndarray, weights: Any, dtype: np.dtype, *, widens: bool = True) -> np.ndarray:
+    """Returns the centre of a sample. If it `widens`, that is float64 where `dtype` is coarse."""
+    is_known = weights is not None and not inputs.is_traced(weights)
+    counted = np.flatnonzero(weights) if is_known else np.arange(len(x))
     sample = x[counted[:: -(-len(counted) // _SAMPLE)]].astype(float)
     centre = _centre(sample, np.ones(len(sample), bool))
     rounded = centre.astype(dtype)
-    if may_be_wider and x.dtype.itemsize > dtype.itemsize:
+    if widens and x.dtype.itemsize > dtype.itemsize:
         spread = np.median(kernels.squared_norms(sample - centre))
         return rounded if kernels.squared_norms(rounded - centre) <= spread else centre
     return rounded
+
+
+def _offset_on_host(source: Source, dtype: np.dtype, *, widens: bool) -> np.ndarray:
+    if not source.centres:
+        return np.zeros(source.x.shape[1], dtype)
+    return offset_of(source.x, source.weights, dtype, widens=widens)
 
 
 def _with_gamma(
@@ -160,7 +162,7 @@ def _stores(source: Source, plan: Plan, rows: int, dtype: np.dtype, on_host: boo
 def _on_host(source: Source, plan: Plan, dtype: np.dtype, offset: Any = None, rows: int = 0) -> Any:
     x, kernel, rows = source.x, source.kernel, rows or len(source.x) + 1
     order, factor = arrays.pad_rows(source.order, rows, source.order[0]), None
-    offset = _offset_on_host(source, dtype, may_be_wider=True) if offset is None else offset
+    offset = _offset_on_host(source, dtype, widens=True) if offset is None else offset
     gram: Gram
     if isinstance(kernel, kernels.Precomputed):
         centred = np.empty((rows, 0), dtype)
@@ -171,7 +173,7 @@ def _on_host(source: Source, plan: Plan, dtype: np.dtype, offset: Any = None, ro
         norms, weights = kernels.squared_norms(centred), source.weights[source.order]
         kernel = _with_gamma(kernel, centred, norms, arrays.pad_rows(weights, rows), offset)
         quick = host_kernels.on_host(kernel, wide)
-        scale = (kernel if isinstance(kernel, kernels.RBF) else quick).rounding_scale(centred)
+        scale = quick.rounding_scale(centred)
         gram, factor = Computed(quick, wide, norms, scale), _factor(kernel, centred)
     if not _stores(source, plan, rows, dtype, on_host=True):
         return kernel, offset, centred, gram
@@ -188,7 +190,7 @@ def _on_device(source: Source, plan: Plan, traced: bool) -> Any:
     x, dtype, offset = source.x, arrays.working_dtype(source.x), None
     rows = chunks.round_up(len(x) + 1, 8, 256) if not traced else len(x) + 1
     if isinstance(x, np.ndarray):  # Rows are centred before they are rounded.
-        offset = _offset_on_host(source, dtype, may_be_wider=not traced)
+        offset = _offset_on_host(source, dtype, widens=not traced)
         x = host_kernels.centred(kernels.Linear(), x, offset, dtype)
     elif plan.mesh is not None and not traced:
         x = jax.device_put(x, jax.NamedSharding(plan.mesh, jax.P()))

@@ -28,7 +28,7 @@ class Answer(NamedTuple):
     beta: AnyArray  # [n] feasible, and exactly on the bounds that it has reached
     weights: AnyArray  # [D] for a kernel of low rank, and otherwise beta again
     gradient: AnyArray  # [n] from the weights
-    gap: AnyArray  # [1] the KKT gap; infinite if the weights never agreed with beta
+    gap: AnyArray  # [1] the KKT gap, plus a measure of how far the weights are from beta's own
 
 
 class _Point(NamedTuple):
@@ -62,7 +62,7 @@ def _algebra(gram: Gram, active: AnyArray, width: AnyArray) -> _Algebra:
     columns = x.mT.copy()
 
     def in_weights(diagonal: AnyArray) -> Solver:
-        diagonal = diagonal + ridge / width
+        diagonal = diagonal + ridge**0.5 / width
         scaled = columns / diagonal[..., None, :]
         solve = definite_solver(matmul(scaled, x), xp.ones_like(x[..., 0, :]))
 
@@ -126,9 +126,9 @@ def solve(gram: Gram, problem: Problem, tol: AnyArray) -> Answer:
         weights, drift = weights_at(point._replace(weights=weights + of_weights), beta)
         gradient = linear - algebra.margins_of(weights)
         # The drift adds half its square to the duality gap, which must not notice it.
-        agrees = _sum(drift**2) <= 1e-4 * tol**2 * abs(_sum(beta * (linear + gradient)))
+        objective = xp.maximum(abs(_sum(beta * (linear + gradient))), 1e-30)
         gap = duals.kkt_gap(problem, beta, gradient)[..., None]
-        return Answer(beta, weights, gradient, xp.where(agrees, gap, np.inf))
+        return Answer(beta, weights, gradient, gap + 10 * xp.sqrt(_sum(drift**2) / objective))
 
     def newton_step(point: _Point, changes: Callable[..., tuple[AnyArray, ...]]) -> _Point:
         slack, price, beta = point.slack, point.price, beta_of(point.slack)

@@ -107,6 +107,19 @@ def make_feasible(problem: Problem, beta: AnyArray) -> AnyArray:
     return xp.where(abs(excess) <= rounding, beta, xp.minimum(xp.maximum(moved, lower), upper))
 
 
+def onto_bounds(problem: Problem, beta: AnyArray) -> AnyArray:
+    """Removes the rounding error that a warm start can leave between a variable and its bound.
+
+    Such a variable would count as free, and pull the bias to one end of its interval.
+    """
+    xp, below, above = namespace(beta), beta - problem.lower, problem.upper - beta
+    rounding = 8 * np.finfo(beta.dtype).eps * abs(beta).max(axis=-1, keepdims=True)
+    rounding = xp.minimum(rounding, (below + above) / 1000)
+    return xp.where(
+        below < rounding, problem.lower, xp.where(above < rounding, problem.upper, beta)
+    )
+
+
 def mass_of(scale: AnyArray, beta: AnyArray) -> AnyArray:
     """Returns the sum of the squared terms of a gradient, given the kernel's `rounding_scale`."""
     return ((scale * beta) ** 2).sum(axis=-1)
@@ -131,18 +144,19 @@ def conclude(
     error = (error + np.finfo(beta.dtype).eps * (abs(problem.linear) + abs(gradient))) * (width > 0)
     highest, lowest = extremes(problem, beta, gradient)
     gap, rounding = xp.maximum(highest - lowest, 0), error.max(axis=-1)
-    if xp is np and (rounding <= tol / 2).all():  # The bound is enough, and saves two passes.
-        worst_gap = gap + 2 * rounding
+    if xp is np and (rounding <= tol / 2).all():  # This usual case saves several passes.
+        is_sure = gap <= tol
     else:
-        worst_gap = (
-            extremes(problem, beta, gradient + error)[0]
-            - extremes(problem, beta, gradient - error)[1]
-        )
+        worst_highest = extremes(problem, beta, gradient + error)[0]
+        worst_gap = worst_highest - extremes(problem, beta, gradient - error)[1]
+        # A margin far from the boundary does not bear on the gap, but must be about right too.
+        is_sure = (error <= 5 * tol + 1e-3 * abs(problem.linear - gradient)).all(axis=-1)
+        is_sure &= (gap <= tol) & (worst_gap <= 2 * tol)
     objective = objective_of(problem, beta, gradient)
     valid = xp.isfinite(objective + rounding) & ((width >= 0) & (width < np.inf)).all(axis=-1)
     is_blurred = (gap <= tol + 32 * rounding) | (8 * rounding > tol)
     status = xp.where(is_blurred, Status.PRECISION_LIMIT.value, Status.STEP_LIMIT.value)
-    status = xp.where((gap <= tol) & (worst_gap <= 2 * tol), Status.CONVERGED.value, status)
+    status = xp.where(is_sure, Status.CONVERGED.value, status)
     info = Info(
         xp.where(valid, status, Status.INVALID.value).astype(np.int8), gap, steps, objective
     )

@@ -11,7 +11,7 @@ from jaxface._math.linalg import matmul
 from jaxface.svm.dual.gram import Gram
 from jaxface.svm.dual.problem import Problem
 
-MOST_VARIABLES = 4096
+MOST_VARIABLES = 2**14
 AIM = 0.9  # Aiming below the tolerance leaves room for the drift of the running gradient.
 
 _FAR = 1e30
@@ -66,7 +66,11 @@ def step(access: Access, state: Any, level: Array) -> Any:
         curvature = jnp.maximum(diagonal + v.diagonal - 2 * v.kernel(i), _LEAST_CURVATURE)
         return jnp.where((v.beta > v.lower) & (slope > 0), slope / curvature, 0.0)
 
-    j = _near_argmax(access, state, lambda v: best_length(v) * (gradient - v.gradient))
+    def gain(v: Variables) -> Array:
+        length = best_length(v)  # Padding may hold NaN, which a product alone would let through.
+        return jnp.where(length > 0, length * (gradient - v.gradient), 0.0)
+
+    j = _near_argmax(access, state, gain)
     length, beta_j, lower = access.at(state, lambda v: (best_length(v), v.beta, v.lower), j)
     length = jnp.minimum(length, jnp.minimum(upper - beta_i, beta_j - lower))
     raised = jnp.where(length >= upper - beta_i, upper, beta_i + length)
