@@ -38,7 +38,7 @@ def ordinary_photos(networks, orl, folder_of_faces):
 @pytest.mark.parametrize("name", [name for name in sorted(PAGES) if "```python" in PAGES[name]])
 def test_python_examples(name, folder_of_faces, request):
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[name], re.DOTALL))
-    if "ann.jpg" in code:
+    if "party.jpg" in code:
         request.getfixturevalue("ordinary_photos")
     exec(code, {})
 

@@ -93,9 +93,7 @@ def test_benchmark_page_voids_a_worse_answer(objective, verdict):
         "slow": outcome(9, 5.0),
         "fast": outcome(2, 5.0),
     }
-    assert verdict in page.render(
-        {"a": {"title": "A", "target": "", "machine": "", "contestants": contestants}}
-    )
+    assert verdict in page.render({"a": {"title": "A", "machine": "", "contestants": contestants}})
 
 
 def test_lfw(run, networks, orl, tmp_path):

@@ -17,7 +17,7 @@ from absl import flags
 
 from experiments.benchmarks import page, worker
 from experiments.benchmarks.case import SHARED_FOLDER
-from jaxface import launch
+from jaxface import launch, plots
 
 CASES = flags.DEFINE_list(
     "cases", None, "Names or patterns, such as svm_*. The default is all but device_*."
@@ -39,6 +39,7 @@ def _machine() -> str:
         "scikit-learn",
         "scikit-learn-intelex",
         "opencv-contrib-python-headless",
+        "dlib-bin",
         "qpax",
     )
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
@@ -86,16 +87,18 @@ def experiment(run: launch.Run) -> dict[str, Any]:
             print(name, who, json.dumps(outcomes[who]), flush=True)
         results[name] = {
             "title": case.title,
-            "target": case.target,
             "machine": _machine(),
             "contestants": outcomes,
         }
         run.write(earlier.name, json.dumps(results))
-    tables = page.render({name: results[name] for name in worker.CASES if name in results})
+    results = {name: results[name] for name in worker.CASES if name in results}
+    tables, chart = page.render(results), page.chart(results)
+    run.draw("benchmarks", chart)
     run.write("benchmarks.md", tables)
     if PAGE.value:
         path = Path(PAGE.value)
         path.write_text(path.read_text().partition(_MARKER)[0] + _MARKER + "\n" + tables)
+        plots.save(chart, path.with_suffix(".png"))
     return results
 
 

@@ -96,27 +96,54 @@ def _homes(
     return homes
 
 
-def _fill(root: Path, belonging: dict[str, list[Path]], progress: bool) -> int:
-    """Copies in the photos that the folders lack, and returns how many."""
-    sizes = {photo.stat().st_size for own in belonging.values() for photo in own}
-    present = collections.defaultdict(set)
-    for path in folders.files_under(root):
-        if path.parent != root and path.exists() and path.stat().st_size in sizes:
-            present[_digest(path)].add(path.relative_to(root).parts[0])
-    homes = collections.defaultdict(list)
+def _missing(
+    root: Path, belonging: dict[str, list[Path]], named: set[str]
+) -> list[tuple[Path, str]]:
+    """Returns each photo that a folder lacks, with that folder's name."""
+    homes, present = collections.defaultdict(list), collections.defaultdict(set)
     for name, own in belonging.items():
         for photo in own:
             homes[photo].append(name)
-    copied = 0
-    for photo in tqdm.tqdm(homes, desc="Copying", unit="photo", delay=1, disable=not progress):
+    sizes = {photo.stat().st_size for photo in homes}
+    for path in folders.files_under(root):
+        if path.parent != root and path.exists() and path.stat().st_size in sizes:
+            present[_digest(path)].add(path.relative_to(root).parts[0])
+    missing = []
+    for photo, names in homes.items():
         holders = present[_digest(photo)]
         # A photo that is in enough folders may have been moved by hand, which is respected.
-        for name in homes[photo] if len(holders) < len(homes[photo]) else ():
-            if name not in holders:
-                _copy(photo, root / name)
-                holders.add(name)
-                copied += 1
-    return copied
+        wanted = set(names) if len(holders) < len(names) else set(names) & named
+        missing += [(photo, name) for name in sorted(wanted - holders)]
+        holders |= wanted
+    return missing
+
+
+def _file(
+    root: Path, paths: np.ndarray, found: photos.Faces, names: list[str | None], progress: bool
+) -> tuple[dict[str, list[str]], int]:
+    """Copies and records what is missing. Returns what belongs in each folder, and the copies."""
+    # Some file systems give back a folder's name in another normal form.
+    existing = {
+        unicodedata.normalize("NFC", path.name): path.name for path in folders.entries(root)
+    }
+    records = {name: sorted_faces.read(root / name) for name in existing.values()}
+    recorded = {name: faces for name, faces in records.items() if len(faces)}
+    members, named = collections.defaultdict(list), set()
+    for face, home in enumerate(_homes(found, names, recorded, set(existing))):
+        if home is not None:
+            members[home := existing.get(home, home)].append(face)
+            named |= {home} if names[face] else set()
+    belonging = {home: list(paths[np.unique(found.photo[own])]) for home, own in members.items()}
+    missing = _missing(root, belonging, named)
+    in_use = {*records, *(home for _, home in missing)}
+    for home in in_use & set(members):
+        faces, before = found.embeddings[members[home]], sorted_faces.read(root / home)
+        if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
+            sorted_faces.write(root / home, np.vstack([before, new]))
+    for photo, home in tqdm.tqdm(missing, "Copying", unit="photo", delay=1, disable=not progress):
+        _copy(photo, root / home)
+    kept = {home: list(map(str, own)) for home, own in belonging.items() if home in in_use}
+    return kept, len(missing)
 
 
 def sort(
@@ -158,22 +185,6 @@ def sort(
     if recognizer is not None:
         names = _names_by_model(recognizer, samples, false_accept_rate)
     with writing.locked(root / "sort", may_be_new=True):
-        existing = {unicodedata.normalize("NFC", p.name): p for p in folders.entries(root)}
-        records = {path.name: sorted_faces.read(path) for path in existing.values()}
-        recorded = {name: faces for name, faces in records.items() if len(faces)}
-        homes = _homes(found, names, recorded, set(existing))
-        members = collections.defaultdict(list)
-        for face, home in enumerate(homes):
-            if home is not None:
-                members[existing[home].name if home in existing else home].append(face)
-        for home, own in members.items():
-            faces, before = found.embeddings[own], sorted_faces.read(root / home)
-            if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
-                sorted_faces.write(root / home, np.vstack([before, new]))
-        belonging = {
-            home: list(samples.inputs.x[np.unique(found.photo[own])])
-            for home, own in members.items()
-        }
-        copied = _fill(root, belonging, progress)
+        belonging, copied = _file(root, samples.inputs.x, found, names, progress)
     no_face = [found.sources[i] for i in np.setdiff1d(np.arange(len(read)), found.photo)]
-    return Sorted({home: list(map(str, own)) for home, own in belonging.items()}, copied, no_face)
+    return Sorted(belonging, copied, no_face)

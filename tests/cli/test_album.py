@@ -118,6 +118,9 @@ def test_sorting_a_pile_then_training_on_it(jaxface, photo):
     jaxface("rename", "Cy", "../Cy", "--model=m")
     jaxface("sort", "pile/later.jpg", "--output_dir=named", "--model=m")
     assert files("named") == ["%2E.%2FCy/later.jpg"]
+    shutil.rmtree("named/%2E.%2FCy"), photo("named/moved by hand/it.jpg", CY + 1)
+    assert "0 new copies" in jaxface("sort", "pile/later.jpg", "--output_dir=named")
+    assert [path.name for path in Path("named").glob("[!.]*")] == ["moved by hand"]
 
 
 def test_names_in_other_scripts_are_drawn_as_letters():

@@ -105,6 +105,14 @@ def test_the_right_face_of_a_group_photo_is_chosen():
     assert people[chosen].tolist() == [0, 0, 1, 2, 2, 7, 4]
 
 
+def test_a_constant_companion_is_not_taken_for_the_person():
+    for photos, expected in [([[1, 0]] * 5 + [[2, 0]], 0), ([[1, 0], [0, 1], [1, 0]], 1)]:
+        people, count = np.ravel(photos), len(photos)
+        inputs = io.Dataset.of(np.zeros(count), ["a"] * count, [""] * count)
+        samples = Samples(inputs, np.arange(count).repeat(2), embeddings(people), None)
+        assert set(people[selection.choose(samples, {})]) == {expected}
+
+
 def same_groups(a, b):
     return np.array_equal(a[:, None] == a, b[:, None] == b)
 
