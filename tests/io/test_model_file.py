@@ -146,3 +146,11 @@ io.save({str(path)!r}, model)
     result = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert b"File too large" in result.stderr
     assert path.read_bytes() == old and os.listdir(tmp_path) == ["model"]
+
+
+def test_a_new_file_is_private_and_a_replaced_one_keeps_its_permissions(tmp_path):
+    io.save(path := tmp_path / "model", kernels.Linear())
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    io.save(path, kernels.Linear())
+    assert path.stat().st_mode & 0o777 == 0o640

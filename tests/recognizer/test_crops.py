@@ -8,6 +8,7 @@ from matplotlib import cbook
 from jaxface import features, io, recognizer
 from jaxface.io import images
 from jaxface.io.dataset import as_objects
+from jaxface.recognizer import defaults, report
 from tests.helpers import blobs, compilations
 
 
@@ -180,3 +181,31 @@ def test_projections_can_be_tuned(faces, kind):
     search, best = recognizer.tune(faces[0], recognizer.Options(kind), components=[1, 20], c=[1])
     assert best.components == 20 and search.mean_scores[0] < 0.8 < search.mean_scores[1]
     assert len(search.predict(np.zeros((2, 112 * 92)))) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "tint", "expected"),
+    [
+        ((2, 112, 92), 0, "patches"),
+        ((2, 200, 200, 3), 0, "patches"),
+        ((2, 32, 32, 3), 30, "patches"),
+        ((2, 112, 92, 3), 30, "network"),
+        ((2, 201, 150), 0, "network"),
+        ((16_001, 8, 8), 0, "eigenfaces"),
+    ],
+)
+def test_the_default_features_follow_from_the_photos(shape, tint, expected):
+    x = np.zeros(shape, np.uint8)
+    x[..., 0] += tint
+    data = io.Dataset.of(x, None, [""] * len(x))
+    assert defaults.filled_in(recognizer.Options(), data).features == expected
+
+
+def test_wrong_names_are_kept_apart_from_unknown_answers(model, faces):
+    x = [faces[1].x[0], faces[1].x[5], faces[1].x[10], np.zeros((112, 92), np.uint8)]
+    data = io.Dataset.of(np.stack(x), ["s1", "s1", "nobody", "s4"], list("abcd"))
+    evaluation = recognizer.evaluate(model, data)
+    assert sorted(evaluation.mistakes) == [1, 2] and evaluation.misses.tolist() == [3]
+    assert np.argwhere(evaluation.answers).tolist() == [[0, 0], [0, 1], [3, 10], [10, 2]]
+    taken, unknown = report.render(evaluation).split("<h2>")[2:4]
+    assert taken.count("<figure>") == 2 and unknown.count("<figure>") == 1
