@@ -47,6 +47,19 @@ class Run:
         padded = multihost_utils.process_allgather(arrays.pad_rows(rows, int(counts.max())))
         return np.concatenate([part[:count] for part, count in zip(padded, counts, strict=True)])
 
+    def sharded(self, rows: np.ndarray) -> Any:
+        """Returns all processes' rows as one array over the mesh, evened out with rows of zeros.
+
+        Sharding an array of ones in the same way gives the weights that leave those rows out.
+        """
+        if self.mesh is None:
+            return rows
+        longest, devices = int(self.gather(np.array([len(rows)])).max()), jax.local_device_count()
+        padded = arrays.pad_rows(rows, -(-longest // devices) * devices)
+        return jax.make_array_from_process_local_data(
+            jax.NamedSharding(self.mesh, jax.P("devices")), padded
+        )
+
     def draw(self, name: str, figure: plots.Figure) -> None:
         if jax.process_index() == 0:
             plots.save(figure, self.folder / f"{name}.png")

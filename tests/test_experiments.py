@@ -1,7 +1,9 @@
 """Each experiment, at a small size, from its flag file."""
 
+import concurrent.futures
 import json
 import os
+import socket
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from sklearn.datasets import dump_svmlight_file, load_digits
 from sklearn.svm import SVC
 
 from experiments.benchmarks import page, svms
+from jaxface import softmax
 from jaxface.io import named
 from tests.helpers import blobs, idx_bytes, libsvm_objectives, run_python
 from tests.portraits import scene
@@ -39,15 +42,19 @@ def test_pca_methods(run):
     assert len(results) == 4 and all(row["variance_error"] < 1e-4 for row in results)
 
 
-def test_mnist_softmax(run, tmp_path):
+def test_mnist_softmax_in_two_processes(tmp_path):
     digits = load_digits()
     for name in named.MNIST_CHECKSUMS:
         values = 15 * digits.images if "images" in name else digits.target
         (tmp_path / name).write_bytes(
             idx_bytes(values[name.startswith("train") :: 2].astype(np.uint8))
         )
-    results = run("mnist_softmax", f"--data_dir={tmp_path}", "--steps=20")
+    results = run_in_two_processes(
+        tmp_path, "mnist_softmax", f"--data_dir={tmp_path}", "--steps=20"
+    )
     assert all(results[fit]["accuracy"]["test"] > 0.88 for fit in ("ufldl", "default"))
+    whole = softmax.fit(15 * digits.data[1::2] / 255, digits.target[1::2])
+    assert results["default"]["losses"][-1] == pytest.approx(float(whole.info.objective), rel=1e-4)
 
 
 def test_svm_on_file(run, tmp_path):
@@ -96,14 +103,16 @@ def test_benchmark_page_voids_a_worse_answer(objective, verdict):
     assert verdict in page.render({"a": {"title": "A", "machine": "", "contestants": contestants}})
 
 
-def test_lfw(run, networks, orl, tmp_path):
+def test_lfw_in_two_processes(networks, orl, tmp_path):
     for i in (0, 2, 6, 40, 41, 42, 170, 171, 172, 250, 310):
         (folder := tmp_path / ("people" if i < 200 else "strangers") / f"s{i // 10}").mkdir(
             parents=True, exist_ok=True
         )
         scene([orl.x[i]], [(75, 64, 100)], (250, 250)).save(folder / f"{i}.jpg")
     folders = [f"--{name}={tmp_path / name}" for name in ("people", "strangers")]
-    results = run("lfw", *folders, "--albums=3x2", "--repeats=1", "--features=network,patches")
+    results = run_in_two_processes(
+        tmp_path, "lfw", *folders, "--albums=3x2", "--repeats=1", "--features=network,patches"
+    )
     assert results["network"]["albums"]["3x2"] == {
         "accuracy": 1,
         "named_rightly": 1,
@@ -127,3 +136,22 @@ launch.main(lambda run: {"kinds": KINDS.value})
         json.loads(path.read_text())["kinds"] for path in sorted(tmp_path.glob("results/*/*.json"))
     ]
     assert saved == [["b", "c"], ["d"]]
+
+
+def run_in_two_processes(tmp_path, name, *flags):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags += ("--distributed", "--num_processes=2", f"--output_dir={tmp_path / 'out'}")
+    flags += (f"--coordinator={address}", f"--coordinator_bind_address={address}")
+
+    def process(number):
+        run_python(
+            "-m", f"experiments.{name}", *flags, f"--process_id={number}", JAX_PLATFORMS="cpu"
+        )
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(process, range(2)))
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert results["environment"]["processes"] == 2
+    return results

@@ -12,12 +12,14 @@ import struct
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
 from jaxface.io.dataset import Dataset, PathLike, as_path
+
+Part = Callable[[int], slice]
 
 MAX_VALUES = 2**31
 _DECOMPRESSORS: dict[bytes, Any] = {
@@ -102,7 +104,7 @@ def first_bytes(path: PathLike) -> bytes:
         return file.read(128)
 
 
-def _idx_array(path: PathLike) -> np.ndarray:
+def _idx_array(path: PathLike, part: Part | None) -> np.ndarray:
     with _decompressed(path, "IDX") as file:
         magic = file.read(4)
         if (
@@ -116,25 +118,34 @@ def _idx_array(path: PathLike) -> np.ndarray:
             raise ValueError("its header is truncated")
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_TYPES[magic[2]])
         _require_within_limit(shape)
+        rows = range(shape[0])[part(shape[0]) if part else slice(None)]
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        file.seek(rows.start * row_bytes, io.SEEK_CUR)
         # Reading in pieces takes memory only for the data that is really there.
-        expected, data = math.prod(shape) * dtype.itemsize, bytearray()
-        while len(data) <= expected and (piece := file.read(2**22)):
+        expected, data = len(rows) * row_bytes, bytearray()
+        while piece := file.read(min(expected - len(data), 2**22)):
             data += piece
-        if len(data) != expected:
+        if len(data) < expected or (rows.stop == shape[0] and file.read(1)):
             fault = "is truncated" if len(data) < expected else "is too long"
             raise ValueError(f"it {fault} for its header's shape {list(shape)}")
-        return np.frombuffer(data, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+        values = np.frombuffer(data, dtype).reshape(len(rows), *shape[1:])
+        return values.astype(dtype.newbyteorder("="), copy=False)
 
 
-def read_idx(images: PathLike, labels: PathLike | None = None) -> Dataset:
-    """Reads IDX files, plain or gzipped. By default, labels are looked for by MNIST's naming."""
+def read_idx(
+    images: PathLike, labels: PathLike | None = None, *, part: Part | None = None
+) -> Dataset:
+    """Reads IDX files, plain or gzipped. By default, labels are looked for by MNIST's naming.
+
+    `part` takes the number of rows, and returns the slice of them to read.
+    """
     if labels is None:
         stem = re.sub(r"images([-.])idx\d", r"labels\1idx1", as_path(images).name).removesuffix(
             ".gz"
         )
         beside = [as_path(images).with_name(stem + suffix) for suffix in ("", ".gz")]
         labels = next((path for path in beside if "labels" in stem and path.is_file()), None)
-    x, y = _idx_array(images), None if labels is None else _idx_array(labels)
+    x, y = _idx_array(images, part), None if labels is None else _idx_array(labels, part)
     with opened(images, "IDX image"):
         return _dataset(images, x, y)
 

@@ -49,16 +49,19 @@ def load_orl() -> Dataset:
     )
 
 
-def load_mnist(data_dir: PathLike | None = None) -> tuple[Dataset, Dataset]:
+def load_mnist(
+    data_dir: PathLike | None = None, *, part: arrays.Part | None = None
+) -> tuple[Dataset, Dataset]:
     """Returns MNIST's training and test sets (LeCun, Cortes and Burges).
 
     Args:
         data_dir: A folder with the four IDX files, plain or gzipped. Any that it lacks are
             downloaded into it. The default is a folder in the user's cache.
+        part: See `read_idx`. It lets each of several processes read only its own rows.
     """
     folder = as_path(data_dir or user_cache() / "mnist")
     paths = [_mnist_file(folder, name) for name in MNIST_CHECKSUMS]
-    return arrays.read_idx(*paths[:2]), arrays.read_idx(*paths[2:])
+    return arrays.read_idx(*paths[:2], part=part), arrays.read_idx(*paths[2:], part=part)
 
 
 def _mnist_file(folder: Path, name: str) -> Path:

@@ -35,6 +35,8 @@ def test_idx(tmp_path, pack):
     (tmp_path / "a-images-idx3-ubyte").write_bytes(pack(idx_bytes(IMAGES)))
     (tmp_path / "a-labels-idx1-ubyte.gz").write_bytes(pack(idx_bytes(LABELS)))
     assert_data(io.read(tmp_path / "a-images-idx3-ubyte"), IMAGES)
+    middle = io.read_idx(tmp_path / "a-images-idx3-ubyte", part=lambda count: slice(1, count - 1))
+    assert middle.x.tolist() == IMAGES[1:3].tolist() and middle.labels.tolist() == ["2", "10"]
 
 
 def test_numpy_and_matlab(tmp_path):
