@@ -72,7 +72,7 @@ def chart(results: dict[str, Any]) -> Figure:
     predictions = {race.title: race for race in _races(results, "predict") if race.peer}
     figure = Figure((10.5, 1.2 + 0.2 * len(fits)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    by_panel = {
+    by_panel: dict[str, Any] = {
         "Fit, or whole job": fits,
         "Predict": [predictions.get(race.title) for race in fits],
     }

@@ -68,18 +68,30 @@ def _with_underscores(word: str) -> str:
     return f"--{name[2:].replace('-', '_')}{sign}{value}" if name.startswith("--") else word
 
 
+def _parser_of(name: str) -> _Parser:
+    command = _command(name)
+    command.add_arguments(parser := _Parser(prog=f"jaxface {name}", description=command.__doc__))
+    return parser
+
+
+def _awaits_value(word: str, command: str) -> bool:
+    """Returns whether the next word is this flag's value, though it is a command's name."""
+    name = word.removeprefix("--").removeprefix("no").removeprefix("_")
+    is_switch = name == "help" or isinstance(_parser_of(command).get_default(name), bool)
+    return word.startswith("--") and "=" not in word and not is_switch
+
+
 def _parse(argv: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     """Takes flags anywhere on the line, with dashes or underscores. After `--` come only inputs."""
     end = argv.index("--") if "--" in argv else len(argv)
     words = [_with_underscores(word) for word in flags.FLAGS.read_flags_from_files(argv[:end])]
     words = ["--help" if word in ("--helpshort", "--helpfull") else word for word in words]
-    # A word straight after a flag may be that flag's value, so one that is not comes first.
     places = [i for i, word in enumerate(words) if word in _COMMANDS]
-    places.sort(key=lambda i: i > 0 and words[i - 1].startswith("--") and "=" not in words[i - 1])
+    places = [i for i in places if i == 0 or not _awaits_value(words[i - 1], words[i])]
     if not places or "--version" in words:
         _overview(words)
-    command = _command(name := words.pop(places[0]))
-    command.add_arguments(parser := _Parser(prog=f"jaxface {name}", description=command.__doc__))
+    name = words.pop(places[0])
+    command, parser = _command(name), _parser_of(name)
     if end < len(argv):  # argparse's intermixed parsing forgets what `--` means.
         return command, parser.parse_args([*words, *argv[end:]])
     return command, parser.parse_intermixed_args(words)

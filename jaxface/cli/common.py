@@ -19,6 +19,8 @@ def _shape(text: str) -> tuple[int, int]:
 
 def path(text: str) -> str:
     """Expands ~, which no shell does in --flag=~/name or in a flag file."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
     return os.path.expanduser(text)
 
 
@@ -102,8 +104,8 @@ def listed(
         image_shape=getattr(arguments, "image_shape", None),
         label_pattern=getattr(arguments, "label_pattern", None),
     )
-    for folder in data.empty_folders:
-        output.note(f"note: {folder} holds no photos, so it is left out")
+    for note in data.notes:
+        output.note(f"note: {note}")
     return data
 
 

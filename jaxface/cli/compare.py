@@ -13,7 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--false_accept_rate",
         type=float,
-        default=0.001,
         metavar="RATE",
         help="how often strangers may be called the same person (default: 0.001)",
     )
@@ -22,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from jaxface import faces
 
-    result = faces.compare(arguments.a, arguments.b, false_accept_rate=arguments.false_accept_rate)
+    rate = (
+        {}
+        if arguments.false_accept_rate is None
+        else {"false_accept_rate": arguments.false_accept_rate}
+    )
+    result = faces.compare(arguments.a, arguments.b, **rate)
     if arguments.format == "json":
         output.json_text(dataclasses.asdict(result))
         return

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="default: embeddings.npz",
     )
+    common.add_switch(parser, "every_face", False, "takes every face, even from a folder of people")
     common.add_reading_flags(parser, arrays=False)
 
 
@@ -46,7 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     _require_replaceable(arguments.output)
     data, root = common.listed(arguments.data, arguments, labelled=False), Path(arguments.data)
     arrays: dict[str, Any]
-    if arguments.label_pattern or (root.is_dir() and all(p.parent != root for p in data.x)):
+    has_people = root.is_dir() and all(photo.parent != root for photo in data.x)
+    if (arguments.label_pattern or has_people) and not arguments.every_face:
+        output.note("note: this takes one labelled face a photo; --every_face takes them all")
         options = recognizer.Options(features="network")
         people = common.listed(arguments.data, arguments)
         found = recognizer.collect(people, options, **common.reading(arguments))

@@ -1,7 +1,6 @@
 """Measure a recogniser on labelled photos that it was not trained on."""
 
 import argparse
-from pathlib import Path
 
 from jaxface.cli import common, output
 
@@ -34,9 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output_dir:
         from jaxface.recognizer import report
 
-        page = Path(arguments.output_dir, "report.html")
-        page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(report.render(evaluation), encoding="utf-8", errors="backslashreplace")
+        page = report.save(evaluation, arguments.output_dir)
         output.note(f"Wrote {page}")
     if arguments.format == "json":
         output.json_text(summary)
@@ -48,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     output.table([("name", "photos", "precision", "recall"), *people])
     output.say()
     output.say(
-        f"{summary['known_photos']} photos of known people, "
+        f"{output.count(summary['known_photos'], 'photo')} of known people, "
         f"{summary['stranger_photos']} of strangers"
         + f"; {summary['photos_with_no_face']} with no face"
         * bool(summary["photos_with_no_face"])

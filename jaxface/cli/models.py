@@ -1,9 +1,12 @@
 """Replacing a model's file safely, and saying what is in it."""
 
 import argparse
+import collections
 from typing import Any
 
 from jaxface.cli import common, output
+
+_MOST_NAMES = 5
 
 
 def add_overwrite_flag(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +31,14 @@ def require_replaceable(arguments: argparse.Namespace, new: Any = None) -> None:
     except ValueError as error:
         raise ValueError(f"{error}; {advice}") from None
     at_risk = getattr(old, "enrolled", ())
-    if at_risk is None:  # Format 1 did not record enrolments, but a person who would go may be one.
-        at_risk = [name for name in old.names if new is not None and name not in new.names]
+    if (
+        at_risk is None
+    ):  # Format 1 did not record enrolments, but any photo that would go may be one.
+        before, after = (collections.Counter(m.gallery_names.tolist()) for m in (old, new or old))
+        at_risk = list(before - after)
     if at_risk:
         some = ", ".join(map(repr, at_risk[:3])) + " and others" * (len(at_risk) > 3)
-        raise ValueError(f"{path} holds enrolled photos of {some}, which would be lost; {advice}")
+        raise ValueError(f"{path} may hold the only copy of enrolled photos of {some}; {advice}")
 
 
 def replace(model: Any, arguments: argparse.Namespace) -> None:
@@ -65,4 +71,5 @@ def describe(model: Any, title: str) -> None:
     classifier = f"{chosen.kernel} {chosen.strategy} SVM" if is_svm else "softmax"
     output.say(f"Classifier: {classifier}, C = {chosen.c:g}")
     people = output.count(len(model.names), "person", "people")
-    output.say(f"{title}: {people}, {output.count(len(model.gallery), unit)}")
+    names = f" ({', '.join(model.names)})" * (len(model.names) <= _MOST_NAMES)
+    output.say(f"{title}: {people}, {output.count(len(model.gallery), unit)}{names}")

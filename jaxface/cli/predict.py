@@ -37,9 +37,12 @@ def _table_label(record: dict[str, Any]) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     from jaxface import recognizer
+    from jaxface.recognizer import drawing
 
     model = recognizer.load(arguments.model)
     data = common.listed(arguments.inputs, arguments, model, labelled=False)
+    if arguments.output_dir:
+        data = drawing.without_drawings(data, arguments.output_dir)
     matches = recognizer.predict(
         model, data, false_accept_rate=arguments.false_accept_rate, **common.reading(arguments)
     )

@@ -29,6 +29,10 @@ def run(arguments: argparse.Namespace) -> None:
     )
     for photo in result.no_face:
         output.note(f"note: there is no face in {photo}, so it is not copied")
+    for folder, name in result.superseded.items():
+        output.note(
+            f"note: {folder} is {name}, who now has a folder; merge the two before training"
+        )
     sizes = sorted((-len(photos), name) for name, photos in result.folders.items())
     output.table([("folder", "photos"), *((name, -size) for size, name in sizes[:_MOST_LISTED])])
     if len(sizes) > _MOST_LISTED:

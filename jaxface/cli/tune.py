@@ -1,7 +1,6 @@
 """Cross-validate a grid of settings, and save the best recogniser."""
 
 import argparse
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,12 +35,11 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from jaxface import recognizer
-    from jaxface.recognizer import tuning
 
     if arguments.model:
         models.require_replaceable(arguments)
     grid = {name: getattr(arguments, name) for name in _AXES}
-    options = tuning.at_first_point(common.options(arguments, **dict.fromkeys(_AXES)), **grid)
+    options = common.options(arguments, **dict.fromkeys(_AXES))
     data = common.listed(arguments.data, arguments)
     found = recognizer.collect(data, options, **common.reading(arguments))
     search, best = recognizer.tune(found, progress=True, **grid)
@@ -57,6 +55,4 @@ def run(arguments: argparse.Namespace) -> None:
 
         plots.save(plots.search(search), Path(arguments.output_dir, "search.png"))
     if arguments.model:
-        models.replace(
-            recognizer.train(dataclasses.replace(found, options=best), progress=True), arguments
-        )
+        models.replace(recognizer.train(found, best, progress=True), arguments)

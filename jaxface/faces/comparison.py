@@ -33,7 +33,7 @@ def compare(a: Any, b: Any, *, false_accept_rate: float = FALSE_ACCEPT_RATE) -> 
         a: One photo.
         b: The other.
         false_accept_rate: How often photos of strangers may be called the same, however many faces
-            they hold.
+            they hold. Faces far more alike than any strangers measured are always the same.
 
     Raises:
         ValueError: If a photo has no face.
@@ -55,5 +55,5 @@ def compare(a: Any, b: Any, *, false_accept_rate: float = FALSE_ACCEPT_RATE) -> 
     rate = 1 - (1 - strangers.chance_of_strangers(similarity)) ** similarities.size
     boxes = tuple(box.round().astype(int).tolist() for box in (one.boxes[i], other.boxes[j]))
     counts = len(one.photo), len(other.photo)
-    same = rate <= max(false_accept_rate, lowest * similarities.size)
+    same = rate <= false_accept_rate or similarity > strangers.SURELY_ONE_PERSON
     return Comparison(same, similarity, rate, (boxes[0], boxes[1]), counts)

@@ -35,6 +35,9 @@ class _File(NamedTuple):
     name: str
     sha256: str
 
+    def matches(self, content: bytes) -> bool:
+        return hashlib.sha256(content).hexdigest() == self.sha256
+
 
 FILES = (
     _File(
@@ -57,12 +60,14 @@ def _advice(folder: Path | None) -> str:
 
 def _downloaded(file: _File) -> Path:
     try:
-        from huggingface_hub import constants, hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        # A download that was checked has been converted, so any copy left in the hub's cache is
-        # suspect. Offline, that copy is all there is.
-        afresh = not constants.HF_HUB_OFFLINE
-        return Path(hf_hub_download(file.repository, file.name, token=False, force_download=afresh))
+        kept = try_to_load_from_cache(file.repository, file.name)
+        if isinstance(kept, str) and file.matches(Path(kept).read_bytes()):
+            return Path(kept)
+        return Path(
+            hf_hub_download(file.repository, file.name, token=False, force_download=bool(kept))
+        )
     except Exception as error:  # The hub's errors include those of whichever HTTP client it uses.
         raise FileNotFoundError(
             f"the face networks could not be downloaded ({type(error).__name__}); {_advice(None)}"
@@ -84,7 +89,7 @@ def _checked(file: _File, folder: Path | None) -> bytes:
     path = path_of(file, folder)
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing; {_advice(folder)}")
-    if hashlib.sha256(content := path.read_bytes()).hexdigest() != file.sha256:
+    if not file.matches(content := path.read_bytes()):
         raise ValueError(f"{path} has the wrong checksum; {_advice(folder)}")
     return content
 

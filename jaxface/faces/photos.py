@@ -115,7 +115,7 @@ def faces_in(data: Dataset, reader: Reader) -> tuple[list[int], Faces]:
     if data.x.ndim == 2:
         raise ValueError(
             f"faces are found in images, not in rows {list(data.x.shape)}; "
-            "if these are flattened images, give --image_shape"
+            "give the photos themselves, or --image_shape if these are flattened images"
         )
     networks = load_networks()
     queue = _Queue(networks.embedder)

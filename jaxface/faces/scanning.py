@@ -26,6 +26,7 @@ _FRAMED_SIDE = 128  # of a photo that is given a border within a tile
 _HINT_SCORE = 0.3
 _SMALL_FACE, _LARGE_FACE = 24, 240  # Between these sizes in pixels, landmarks are accurate.
 _STRIP = 2.5  # A photo this many times longer than it is wide is shrunk too much by one pass.
+_LEAST_SCALE = 0.15  # Below it, a face of 60 pixels may leave no sign.
 _MOST_HINTS = 6  # With more, the photo may be of a crowd.
 
 # A scale -> the photo at about that scale or larger, and its true scale.
@@ -122,7 +123,7 @@ def scan(detector: Detector, decoded: Decoded, size: tuple[int, int]) -> Detecti
         is_crowd = len(small.scores) > _MOST_HINTS or np.sum(small.scores >= LEAST_SCORE) > 1
         is_strip = max(size) > _STRIP * min(size) and scale * min(size) < WIDE[1]
         is_empty = level == 0 and not _largest(passes)
-        everywhere = is_crowd or is_strip or is_empty
+        everywhere = is_crowd or is_strip or is_empty or scale < _LEAST_SCALE
         if scale >= 1 or not (everywhere or len(small.scores)):
             break
         scale = 2 * scale if scale < 0.4 else 1

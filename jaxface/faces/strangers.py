@@ -12,6 +12,7 @@ import numpy as np
 from jaxface import pca
 
 FILE = Path(__file__).with_name("population.npz")
+SURELY_ONE_PERSON = 0.55  # a cosine
 # Real faces cluster, so they are alike more often than draws from a Gaussian, and the more so the
 # higher the similarity: a level that a share p of the draws pass, p ** this of real strangers pass.
 _REAL_RATE_POWER = 1 / 1.1

@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import math
+import os
 import re
 import struct
 import warnings
@@ -48,7 +49,8 @@ _CONFUSION = (
 def opened(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
     """Opens a file, and turns whatever its damage makes a parser raise into a ValueError."""
     if not as_path(path).is_file():
-        raise FileNotFoundError(f"{path}: no such file")
+        cause = "not a regular file" if os.path.lexists(as_path(path)) else "no such file"
+        raise FileNotFoundError(f"{path}: {cause}")
     try:
         with open(as_path(path), "rb") as file:
             yield file
@@ -200,15 +202,17 @@ def read_npz(path: PathLike) -> Dataset:
 
 def _rows_first(x: np.ndarray, count: int | None, image_shape: tuple[int, int] | None) -> Any:
     """Undoes MATLAB's habit of [D, N] and [height, width, N], given the number of labels."""
-    fits_as_is, fits_turned = (
-        count in (None, len(form))
-        and (image_shape is None or math.prod(form.shape[1:3]) == math.prod(image_shape))
-        for form in (x, np.moveaxis(x, -1, 0))
-    )
-    if x.ndim > 2 and fits_as_is and fits_turned and min(x.shape[0], x.shape[-1]) > 4:
+
+    def fits(form: np.ndarray) -> bool:
+        shape = form.shape[1:3] if image_shape is None else image_shape
+        return count in (None, len(form)) and form.shape[1:3] in (shape, (math.prod(shape),))
+
+    fits_as_is, fits_turned = fits(x), fits(np.moveaxis(x, -1, 0))
+    is_colour = x.ndim == 4 and x.shape[3] in (3, 4) and x.shape[2] > 4
+    if x.ndim > 2 and fits_as_is and fits_turned and len(x) > 4 and not is_colour:
         raise ValueError(
             f"its {list(x.shape)} could be [N, height, width] or [height, width, N]; "
-            "save it with one image a row, or give --image_shape"
+            "save it with one image a row" + ", or give --image_shape" * (image_shape is None)
         )
     return np.moveaxis(x, -1, 0) if fits_turned and not fits_as_is else x
 

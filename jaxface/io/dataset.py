@@ -38,7 +38,7 @@ def person_name(text: str) -> str:
     """Checks a name that a user gives to somebody."""
     if not text.strip():
         raise ValueError("the name is empty")
-    return canonical_name(text)
+    return canonical_name(text.strip())
 
 
 def encode_names(labels: Any) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -66,7 +66,8 @@ class Dataset:
     sources: Sequence[str]  # where each row came from
     skipped: tuple[str, ...] = ()  # unreadable files that were left out on request, with the cause
     first_index: int | None = None  # 0 or 1, if the rows came from LIBSVM text
-    empty_folders: tuple[str, ...] = ()  # people's folders that held no photo
+    notes: tuple[str, ...] = ()  # what a user should know of how a folder was read
+    is_named_by_files: bool = False  # whether the names are a guess, from files such as Ann.jpg
 
     @classmethod
     def of(
@@ -91,7 +92,7 @@ class Dataset:
     def named(self, name: str) -> Self:
         """Returns the same rows, all labelled as one person's."""
         y = np.zeros(len(self.x), np.int32)
-        return dataclasses.replace(self, y=y, names=(person_name(name),))
+        return dataclasses.replace(self, y=y, names=(person_name(name),), is_named_by_files=False)
 
     def take(self, index: Any) -> Self:
         """Returns the rows at an index or mask. The names stay the same."""

@@ -6,7 +6,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -18,6 +18,7 @@ MAX_PIXELS = 120_000_000
 _WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
 _COMMON_FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP")
 _OTHER_FORMATS = ("TIFF", "WEBP", "AVIF", "JPEG2000", "HEIF")
+_JPEGS = ("JPEG", "MPO")
 _JPEG_END = b"\xff\xd9"
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -91,12 +92,20 @@ def _orientation(image: Image.Image) -> int:
     return orientation if orientation in _TO_UPRIGHT else 1
 
 
+def _has_late_metadata(file: IO[bytes]) -> bool:
+    """Returns whether a PNG may give its orientation after its pixels."""
+    file.seek(max(file.seek(0, io.SEEK_END) - 2**17, 0))
+    return b"exif" in file.read().lower()
+
+
 def upright_shape(picture: Picture) -> Shape:
     """Returns a photo's shape, from its header alone."""
     if isinstance(picture, np.ndarray):
         return picture.shape[0], picture.shape[1]
     with _opened(picture) as file:
         image = _identified(file)
+        if image.format == "PNG" and _has_late_metadata(file):
+            image.load()
         return image.size if _orientation(image) >= 5 else (image.height, image.width)
 
 
@@ -131,20 +140,40 @@ def _plain(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
+def _with_low_bytes(high: Image.Image, unloaded: Any) -> Image.Image:
+    """Rescales 16-bit colour that uses fewer bits, of which Pillow keeps only the high byte."""
+    if np.asarray(high).max() > _WHITE_LEVELS[-2] >> 8:
+        return high
+
+    def swapped(mode: str) -> str:
+        return mode[:-1] + ("L" if mode.endswith("B") else "B")
+
+    unloaded.tile = [
+        tile._replace(
+            args=swapped(a) if isinstance(a := tile.args, str) else (swapped(a[0]), *a[1:])
+        )
+        for tile in unloaded.tile
+    ]
+    high.frombytes(as_bytes(np.asarray(high, np.uint16) << 8 | np.asarray(unloaded)).tobytes())
+    return high
+
+
 def _loaded(file: IO[bytes], least_side: int | None) -> tuple[Image.Image, float]:
-    image = _identified(file)
+    image: Any = _identified(file)
     width = image.width
     draft = image.draft(None, (least_side, least_side)) if least_side else None
+    tiles = list(image.tile)
     image.load()
+    if image.mode == "RGB" and any(";16" in str(tile.args) for tile in tiles):
+        image = _with_low_bytes(image, _identified(file))
     return image, draft[1][2] / width if draft else 1
 
 
-def _loaded_despite_a_missing_end(
-    content: bytes, least_side: int | None
-) -> tuple[Image.Image, float]:
-    """Loads a JPEG whose pixels do not depend on what follows its last byte."""
+def _loaded_if_whole(content: bytes, least_side: int | None) -> tuple[Image.Image, float]:
+    """Loads a JPEG, with or without its end marker, if no pixel depends on what follows."""
+    body = content.removesuffix(_JPEG_END).removesuffix(b"\xff")
     one, other = (
-        _loaded(io.BytesIO(content.removesuffix(b"\xff") + 64 * filler + _JPEG_END), least_side)
+        _loaded(io.BytesIO(body + 64 * filler + _JPEG_END), least_side)
         for filler in (b"\0", b"\xaa")
     )
     if one[0].tobytes() != other[0].tobytes():
@@ -162,10 +191,13 @@ def decode(picture: Picture, least_side: int | None = None) -> tuple[Image.Image
     with _opened(picture) as file:
         try:
             image, scale = _loaded(file, least_side)
+            # Where a JPEG's pixels stop short of its end marker, the decoder paints mid-grey.
+            may_be_cut = image.format in _JPEGS and image.getpixel((-1, -1)) in (128, (128,) * 3)
         except OSError:
-            if _identified(file).format not in ("JPEG", "MPO"):
+            if not (may_be_cut := _identified(file).format in _JPEGS):
                 raise
+        if may_be_cut:
             file.seek(0)
-            image, scale = _loaded_despite_a_missing_end(file.read(), least_side)
+            image, scale = _loaded_if_whole(file.read(), least_side)
         turn = _TO_UPRIGHT.get(_orientation(image))
         return _plain(image) if turn is None else _plain(image).transpose(turn), scale

@@ -6,6 +6,7 @@ import mimetypes
 import os
 import re
 import unicodedata
+import urllib.parse
 from pathlib import Path
 
 from jaxface.io import decoding
@@ -15,6 +16,11 @@ _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "i
 _DOCUMENTS = {"readme", "license", "licence", "copying", "notes"}
 _OTHER_SUFFIXES = re.compile(r"\.(aae|bak|db|info|ini|ipynb|log|mat|md|np[yz]|pkl|toml|xmp|ya?ml)")
 _PHOTO_SUFFIXES = re.compile(r"\.(jpe?g|jfif|png|hei[cf]|avif|webp|tiff?|gif|bmp|jp2|p[bgnp]m)")
+# What cameras and editors keep beside photos, though some of it is in image formats.
+_SIDECARS = re.compile(r".*(\.(dop|lnk|lrv|mp|pp3|thm|url)|:zone\.identifier)", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"\.(arw|cr[23w]|dng|nef|nrw|orf|pef|psd|raf|raw|rw2|srw|svg|xcf)")
+# `recognizer.sort` leaves this file in its folders, whose names it may have had to escape.
+SORT_RECORD = ".jaxface-faces.npy"
 _WHOLE_NAME = r"^(.*)\."
 # Ann_Lee_01.jpg; subject01.happy; ann.jpg, ann2.jpg or ann (3).jpg; ann_smiling.jpg; 01_ann.jpg
 _USUAL_PATTERNS = (
@@ -50,6 +56,8 @@ def _is_photo(path: Path) -> bool:
     """Returns whether a file is an image or, by its name, may be a damaged one."""
     if _PHOTO_SUFFIXES.fullmatch(suffix := path.suffix.lower()):
         return True
+    if _SIDECARS.fullmatch(path.name) or _UNSUPPORTED.fullmatch(suffix):
+        return False
     if (kind := mimetypes.guess_type(path.name)[0]) is not None:
         is_other = not kind.startswith("image/")
     else:
@@ -63,11 +71,17 @@ def _is_photo(path: Path) -> bool:
 def list_photos(path: PathLike) -> Dataset:
     """Returns the paths of one photo, or of all those under a folder, with no labels."""
     path = as_path(path)
+    files, notes = files_under(path) if path.is_dir() else [path], []
     with decoding.quiet_pillow():
-        found = list(filter(_is_photo, files_under(path) if path.is_dir() else [path]))
+        found = list(filter(_is_photo, files))
+    if unsupported := [file for file in files if _UNSUPPORTED.fullmatch(file.suffix.lower())]:
+        notes.append(
+            f"camera RAW files and drawings cannot be read, so {unsupported[0]} is left out"
+            + f", and {len(unsupported) - 1} more" * (len(unsupported) > 1)
+        )
     if not found:
-        raise ValueError(f"{path} holds no photos")
-    return Dataset.of(as_objects(found), None, [str(photo) for photo in found])
+        raise ValueError("; ".join([f"{path} holds no photos", *notes]))
+    return Dataset(as_objects(found), None, (), [str(photo) for photo in found], notes=tuple(notes))
 
 
 def _names_by(pattern: str, photos: list[Path]) -> list[str | None]:
@@ -107,19 +121,24 @@ def _advice(photos: list[Path]) -> str:
     )
 
 
+def _person_of(folder: Path) -> str:
+    return urllib.parse.unquote(folder.name) if (folder / SORT_RECORD).exists() else folder.name
+
+
 def list_people(path: PathLike, label_pattern: str | None = None) -> Dataset:
     """Returns the paths of photos, labelled by their folders or by their files' names."""
     path, listed = as_path(path), list_photos(path)
-    photos, empty = list(listed.x), []
-    if label_pattern is None and all(photo.parent == path for photo in photos):
-        label_pattern = _WHOLE_NAME if _is_one_photo_a_name(photos) else None
+    photos, notes = list(listed.x), list(listed.notes)
+    is_flat = all(photo.parent == path for photo in photos)
+    if is_named_by_files := label_pattern is None and is_flat and _is_one_photo_a_name(photos):
+        label_pattern = _WHOLE_NAME
+        notes.append(f"{path} has no folders, so each photo's name is taken as its person's")
     if label_pattern is None:
-        depth = len(path.parts)
-        labels = [photo.parts[depth] if len(photo.parts) > depth + 1 else None for photo in photos]
-        named = set(labels)
-        empty = [
-            str(entry) for entry in entries(path) if entry.is_dir() and entry.name not in named
-        ]
+        people = {entry.name: _person_of(entry) for entry in entries(path) if entry.is_dir()}
+        tops = [photo.parts[len(path.parts)] for photo in photos]
+        labels = [people.get(top) for top in tops]
+        empty = sorted(set(people) - set(tops), key=natural_key)
+        notes += [f"{path / name} holds no photos, so it is left out" for name in empty]
     else:
         labels = _names_by(label_pattern, photos)
     if nameless := [photo for photo, label in zip(photos, labels, strict=True) if not label]:
@@ -127,5 +146,5 @@ def list_people(path: PathLike, label_pattern: str | None = None) -> Dataset:
         if label_pattern is None:
             cause = f"are not in a person's folder; {_advice(nameless)} (enroll also takes --name)"
         raise ValueError(f"{len(nameless)} photos, such as {nameless[0]}, {cause}")
-    people = Dataset.of(listed.x, labels, listed.sources)
-    return dataclasses.replace(people, empty_folders=tuple(empty))
+    data = Dataset.of(listed.x, labels, listed.sources)
+    return dataclasses.replace(data, notes=tuple(notes), is_named_by_files=is_named_by_files)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,11 @@ def _joined(parts: Sequence[Dataset], labelled: bool) -> Dataset:
         x = as_objects([picture for part in parts for picture in part.x])
     labels = np.concatenate([part.labels for part in parts]) if labelled else None
     data = Dataset.of(x, labels, [source for part in parts for source in part.sources])
-    return dataclasses.replace(data, empty_folders=sum((part.empty_folders for part in parts), ()))
+    return dataclasses.replace(
+        data,
+        notes=sum((part.notes for part in parts), ()),
+        is_named_by_files=any(part.is_named_by_files for part in parts),
+    )
 
 
 def gather(inputs: Any, *, labelled: bool, **how: Any) -> Dataset:
@@ -56,7 +60,7 @@ def gather(inputs: Any, *, labelled: bool, **how: Any) -> Dataset:
             raise ValueError("there are no labels; pass a folder of people, or use io.Dataset.of")
         return _checked(part)
 
-    if isinstance(inputs, np.ndarray) and inputs.dtype == object:
+    if isinstance(inputs, Iterator) or (isinstance(inputs, np.ndarray) and inputs.dtype == object):
         inputs = list(inputs)
     if not isinstance(inputs, list | tuple):
         return one(inputs, None)

@@ -60,7 +60,8 @@ def read(
         data = arrays.read_libsvm(path, features, first_index=first_index)
     elif labelled and not (path.is_dir() or label_pattern):
         raise ValueError(
-            f"{path} is not a folder of people, or an IDX, NumPy, MATLAB or LIBSVM file"
+            f"{path} is not a folder of people, or an IDX, NumPy, MATLAB or LIBSVM file; "
+            "to enroll single photos, give --name"
         )
     else:
         photos = folders.list_people(path, label_pattern) if labelled else folders.list_photos(path)

@@ -65,6 +65,8 @@ class Reader:
         with bar, decoding.quiet_pillow():
             chunks.in_threads(attempt, range(count))
         problems = [faults[i] for i in sorted(faults)]
+        if problems and not self.skip_unreadable and count == 1:
+            raise ValueError(f"cannot read {problems[0]}")
         if problems and not self.skip_unreadable:
             raise ValueError(
                 f"{len(problems)} of the photos cannot be read; mend them or pass "
@@ -110,4 +112,4 @@ def in_grey(
     if photos.y is not None and not len(x):
         raise ValueError("there are no readable photos: " + "; ".join(skipped))
     data = Dataset.of(x, None if photos.y is None else kept.labels, kept.sources, skipped)
-    return dataclasses.replace(data, empty_folders=photos.empty_folders)
+    return dataclasses.replace(data, notes=photos.notes)

@@ -6,7 +6,7 @@ from jaxface.recognizer import similarity
 
 # Groups are one person if their faces' mean cosine passes this. Among more faces than the usual
 # number, everybody has closer lookalikes, and it rises with the logarithm.
-_SAME_PERSON, _USUAL_FACES, _RISE = 0.45, 2000, 0.02
+_JOINING_LEVEL, _USUAL_FACES, _RISE = 0.45, 2000, 0.02
 _FACES_AT_ONCE = 8000  # SciPy holds all their distances twice, which is half a gigabyte.
 
 
@@ -29,7 +29,7 @@ def cluster(faces: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     """Returns each face's group [F]: one of the given groups of faces, or a new one after them."""
     sums, counts = [group.sum(axis=0) for group in groups], [len(group) for group in groups]
     labels = np.zeros(len(faces), int)
-    least = _SAME_PERSON + _RISE * np.log(max((len(faces) + sum(counts)) / _USUAL_FACES, 1))
+    least = _JOINING_LEVEL + _RISE * np.log(max((len(faces) + sum(counts)) / _USUAL_FACES, 1))
     for batch in np.array_split(np.arange(len(faces)), max(-(-len(faces) // _FACES_AT_ONCE), 1)):
         found = [
             batch[own]

@@ -23,7 +23,8 @@ _COPY = 0.98  # the likeness of the outlines of a photo and of its edited copy
 _STANDS_APART, _OF_ANOTHER_KIND = 0.75, 0.6
 _DOUBT = 0.4  # the relative error of the usual likeness, were it measured on one photo
 _OWN_REACH = 1.4  # times the squared distance of a person's own photos from the mean of the rest
-# A person's squared distance to the nearest other, likewise. Only descriptors tell these well.
+# The squared distance from a person's mean to the nearest other mean, as a share of what is usual.
+# Pixels are too noisy for this measure, so only descriptors use it.
 _TWINS, _ISOLATED = 0.55, 1.35
 _FEWEST_PHOTOS_FOR_TWINS = 3
 
@@ -161,10 +162,11 @@ class CropGuard(guard.Guard):
             )
             scores = np.sort(hold_out(masks).scores)[::-1]
         if rate < 1 and not self._can_estimate(rate):
+            unit = "photos" if self._has_images else "rows"
             caveat = (
                 f"Measuring a false-accept rate of {100 * rate:g}% takes at least {_FEWEST_PEOPLE} "
-                f"people and {math.ceil(1 / rate)} photos, and this model has {people} people "
-                f"and {len(self.y)} photos. It uses a cautious threshold instead."
+                f"people and {math.ceil(1 / rate)} {unit}, and this model has {people} people "
+                f"and {len(self.y)} {unit}. It uses a cautious threshold instead."
             )
         return Calibration(scores, guard.ranks_as_rates(len(scores)), np.zeros(0), caveat)
 

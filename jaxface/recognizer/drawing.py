@@ -62,6 +62,16 @@ def _is_replaceable(path: Path) -> bool:
         return False
 
 
+def without_drawings(photos: Dataset, output_dir: PathLike) -> Dataset:
+    """Leaves out what an earlier call drew, where its folder is among the photos."""
+    folder = as_path(output_dir).resolve()
+    is_drawing = [
+        isinstance(photo, Path) and photo.parent.resolve() == folder and _is_replaceable(photo)
+        for photo in photos.x
+    ]
+    return photos.take(~np.array(is_drawing)) if any(is_drawing) else photos
+
+
 def _targets(photos: list[Path], folder: Path) -> dict[Path, Path]:
     taken, targets = {str(photo.resolve()).casefold() for photo in photos}, {}
     for photo in photos:

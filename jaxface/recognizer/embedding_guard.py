@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxface.faces import strangers
+from jaxface.faces.strangers import SURELY_ONE_PERSON
 from jaxface.recognizer import guard, similarity
 from jaxface.recognizer.guard import Calibration, HoldOut, Verdict
 
-LOWEST_RATE = 1e-4
 _OUTSIDERS = 256
 _DRAWS = 40_000
-# Cosines: of a photo and its edited copy; of what is surely one person; of what is surely two.
-_COPY, _SAME_PERSON, _OTHER_PERSON = 0.9, 0.55, 0.25
+_COPY = 0.9  # the cosine of a photo and its edited copy
+_SURELY_TWO_PEOPLE = 0.25
 _STRANGERS_SPREAD = 0.09  # the standard deviation of two strangers' cosine
 _LARGEST_KINSHIP = 0.12
 
@@ -52,14 +52,12 @@ class EmbeddingGuard(guard.Guard):
         self, rows: np.ndarray, names: Sequence[str], rate: float
     ) -> tuple[float | None, ...]:
         twin, likeness = similarity.nearest(self._means, self._means, np.arange(len(names)))
-        for one in np.flatnonzero(likeness > _SAME_PERSON).tolist():
+        for one in np.flatnonzero(likeness > SURELY_ONE_PERSON).tolist():
             if one < twin[one]:
                 guard.warn_of_twins(names[one], names[twin[one]])
         return ()
 
     def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:
-        if rate < LOWEST_RATE:
-            raise ValueError(f"false_accept_rate must be at least {LOWEST_RATE:g}, not {rate:g}")
         drawn = strangers.draw(_DRAWS, seed=1)
         scores = similarity.nearest(drawn, self._means)[1] + self._kinship(drawn)
         rates = strangers.real_rate(guard.ranks_as_rates(_DRAWS))
@@ -92,10 +90,12 @@ class EmbeddingGuard(guard.Guard):
         own = np.sum(x * similarity.unit(self._sums[y] - x), axis=1)
         rival, likeness = similarity.nearest(x, self._means, y)
         has_others = np.bincount(y)[y] > 1
-        is_another = has_others & (likeness > _SAME_PERSON) & (likeness > own + _OTHER_PERSON)
+        is_another = (
+            has_others & (likeness > SURELY_ONE_PERSON) & (likeness > own + _SURELY_TWO_PEOPLE)
+        )
         return {
             i: f"it is more like {names[rival[i]]!r}"
             if is_another[i]
             else f"it is unlike the other photos of {names[y[i]]!r}"
-            for i in np.flatnonzero(is_another | has_others & (own < _OTHER_PERSON)).tolist()
+            for i in np.flatnonzero(is_another | has_others & (own < _SURELY_TWO_PEOPLE)).tolist()
         }

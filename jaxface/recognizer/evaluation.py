@@ -134,6 +134,8 @@ def evaluate(
     else:
         data = recognizer.gather(data, labelled=True)
         samples = recognizer.samples(data, streaming.Reader(skip_unreadable, progress))
+    if not len(samples.inputs.x):
+        raise ValueError("there is no readable photo to evaluate")
     samples = samples.take(collection.chosen_samples(samples, recognizer))
     matches = prediction.match(recognizer, samples, threshold, progress)
     index: dict[Any, int] = {name: i for i, name in enumerate(recognizer.names)}

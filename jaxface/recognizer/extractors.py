@@ -46,7 +46,7 @@ class Extractor:
     is_descriptor = False  # whether its rows have unit length, and planes part people well
     usual_components: int | None = None  # None if it projects nothing
     learns_from_labels = False
-    usual_rate = 0.05
+    usual_rate, lowest_rate = 0.05, 0.0  # of false accepts
     # With few people, a face must be within this share of their usual squared distance apart.
     cautious_reach = 0.4
 
@@ -139,7 +139,7 @@ class Patches(Extractor):
 class Network(Extractor):
     description = "network, which finds the faces in ordinary photos"
     needs_images = is_descriptor = True
-    usual_rate = 0.01
+    usual_rate, lowest_rate = 0.01, 1e-4
 
     def sample_shape(self, data: Dataset) -> tuple[int, ...]:
         return (sface.SIZE,)

@@ -12,9 +12,11 @@ _CHOICES = {
 }
 
 
-def require_rate(rate: float | None) -> None:
+def require_rate(rate: float | None, lowest: float = 0) -> None:
     if rate is not None and not 0 < rate <= 1:
         raise ValueError(f"false_accept_rate must be above 0 and at most 1, not {rate}")
+    if rate is not None and rate < lowest:
+        raise ValueError(f"false_accept_rate must be at least {lowest:g}, not {rate:g}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Options:
         for name in ("c", "gamma", "components"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"{name} must be positive, not {value}")
+        if self.seed < 0:
+            raise ValueError(f"seed must not be negative, and is {self.seed}")
         require_rate(self.false_accept_rate)
 
     def make_kernel(self) -> kernels.Kernel:

@@ -37,17 +37,22 @@ class Matches:
 
 def threshold_for(recognizer: Recognizer, rate: float | None) -> float | None:
     """Returns the score that a match must pass for a false-accept rate, or None if all pass."""
-    options.require_rate(rate)
+    options.require_rate(rate, recognizer.extractor.lowest_rate)
     known = recognizer.validation
     if rate is None or rate == recognizer.options.false_accept_rate:
         # With too few people for a threshold, the guard's other checks still apply.
         lacks_one = known.threshold is None and recognizer.options.false_accept_rate != 1
         return -np.inf if lacks_one else known.threshold
+    if rate < 1 and recognizer.enrolled is None:
+        raise ValueError(
+            "this model is of format version 1, which keeps only one threshold; train it again, "
+            "or bring it up to date with enroll or rename"
+        )
     if rate < 1 and not (known.rates and rate >= known.rates[0]):
         lowest = f"rates from {known.rates[0]:.2g} to 1" if known.rates else "its own rate, and 1"
         raise ValueError(
             f"this model knows the thresholds only for {lowest}; "
-            f"train it with more people and photos, or with --false_accept_rate={rate:g}"
+            f"train it with --false_accept_rate={rate:g}"
         )
     return known.threshold_at(rate)
 
@@ -55,7 +60,7 @@ def threshold_for(recognizer: Recognizer, rate: float | None) -> float | None:
 def _judged(recognizer: Recognizer, values: np.ndarray) -> tuple[np.ndarray, ...]:
     rows = recognizer.extractor.rows(values, recognizer.filters, recognizer.options)
     best, margins = recognizer.pipeline.match(rows, len(recognizer.names))
-    return best, *recognizer.guard.judge(values, best, margins, recognizer.validation.radii)
+    return best, *recognizer.guard.judge(values, best, margins, recognizer.radii)
 
 
 def match(

@@ -55,6 +55,14 @@ class Recognizer:
     def guard(self) -> Guard:
         return self.extractor.guard(self.gallery, self.gallery_labels, self.filters, self.options)
 
+    @functools.cached_property
+    def radii(self) -> tuple[float | None, ...]:
+        """See `Guard.inspect`. Version 1 stored none, even with too few people for a threshold."""
+        if self.validation.radii or not self.validation.caveat:
+            return self.validation.radii
+        rows = self.extractor.rows(self.gallery, self.filters, self.options)
+        return self.guard.inspect(rows, self.names, self.options.false_accept_rate or 1)
+
     def gather(self, inputs: Any, *, labelled: bool, **how: Any) -> io.Dataset:
         """Lists inputs as one data set. Rows in files are read as the training rows were."""
         features = None if self.takes_photos else self.gallery.shape[1]

@@ -10,13 +10,15 @@ import numpy as np
 from PIL import Image
 
 from jaxface import plots
-from jaxface.io import decoding
+from jaxface.io import decoding, writing
+from jaxface.io.dataset import PathLike, as_path
 from jaxface.recognizer.evaluation import RATES, Evaluation, percent
 
 _MOST_PHOTOS = 150  # in each gallery
 _MOST_PEOPLE_IN_MATRIX = 150
 _THUMBNAIL = 96
 _RIGHT, _WRONG, _UNKNOWN = "70 140 220", "235 90 70", "240 185 60"
+_TITLE = "<title>jaxface evaluation</title>"
 _STYLE = """
 body { font: 15px system-ui, sans-serif; margin: 2rem; color: #1c2430; background: white }
 table { border-collapse: collapse }
@@ -137,7 +139,7 @@ def render(evaluation: Evaluation) -> str:
     beside = "Each is beside the person it was taken for, where there is a photo of them."
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>jaxface evaluation</title><style>{_STYLE}</style>
+{_TITLE}<style>{_STYLE}</style>
 <h1>Evaluation</h1>
 <p>{summary["known_photos"]} photos of known people,
 and {summary["stranger_photos"]} of strangers.</p>{warning}
@@ -151,3 +153,13 @@ and {summary["stranger_photos"]} of strangers.</p>{warning}
 <table>{_row("Name", ["Photos", "Precision", "Recall"])}{people}</table>
 </html>
 """
+
+
+def save(evaluation: Evaluation, output_dir: PathLike) -> Path:
+    """Writes report.html, which its owner alone can read. It replaces only an earlier report."""
+    page = as_path(output_dir) / "report.html"
+    if writing.target_of(page).exists() and _TITLE.encode() not in page.read_bytes()[:1000]:
+        raise ValueError(f"{page} exists and is not a jaxface report; choose another --output_dir")
+    with writing.replacing(page) as file:
+        file.write(render(evaluation).encode(errors="backslashreplace"))
+    return page

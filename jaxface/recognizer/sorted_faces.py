@@ -10,20 +10,19 @@ import numpy as np
 
 from jaxface.faces import sface
 from jaxface.io import Dataset, arrays, writing
-
-_NAME = ".jaxface-faces.npy"
+from jaxface.io.folders import SORT_RECORD
 
 
 def read(folder: Path) -> np.ndarray:
     """Returns the embeddings [F, 128] of the faces that were sorted into a folder."""
-    if not (folder / _NAME).is_file():
+    if not (folder / SORT_RECORD).is_file():
         return np.zeros((0, sface.SIZE), np.float32)
-    with arrays.opened(folder / _NAME, "NumPy") as file:
+    with arrays.opened(folder / SORT_RECORD, "NumPy") as file:
         return np.load(file).reshape(-1, sface.SIZE)
 
 
 def write(folder: Path, embeddings: np.ndarray) -> None:
-    with writing.replacing(folder / _NAME) as file:
+    with writing.replacing(folder / SORT_RECORD) as file:
         np.save(file, embeddings)
 
 

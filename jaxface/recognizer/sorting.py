@@ -36,6 +36,7 @@ class Sorted:
     folders: dict[str, list[str]]  # the given photos that belong in each folder, by its name
     copied: int  # the other photos were there already
     no_face: list[str]
+    superseded: dict[str, str]  # earlier folders whose person a model has now named, and that name
 
 
 def folder_name(name: str) -> str:
@@ -57,7 +58,9 @@ def _digest(path: Path) -> bytes:
 
 def _copy(photo: Path, folder: Path) -> None:
     """Copies a photo whole or not at all, under its own name or else a numbered one."""
-    names = (photo.stem + f" ({n})" * (n > 1) + photo.suffix for n in itertools.count(1))
+    names = (
+        photo.stem.lstrip(".") + f" ({n})" * (n > 1) + photo.suffix for n in itertools.count(1)
+    )
     target = folder / next(name for name in names if not os.path.lexists(folder / name))
     partial = folder / ".copying"
     partial.unlink(missing_ok=True)
@@ -72,18 +75,27 @@ def _names_by_model(recognizer: Recognizer, samples: Samples, rate: float | None
     return [name for name, box in zip(matches.label, matches.box, strict=True) if box is not None]
 
 
-def _homes(
-    found: photos.Faces, names: list[str | None], recorded: dict[str, np.ndarray], taken: set[str]
+def _earlier_homes(faces: np.ndarray, recorded: dict[str, np.ndarray]) -> list[str | None]:
+    """Returns the folder that each of these very faces was sorted into, if any."""
+    homes = [name for name, own in recorded.items() for _ in own]
+    nearest = zip(
+        *similarity.nearest(faces, np.vstack([faces[:0], *recorded.values()])), strict=True
+    )
+    return [homes[i] if likeness > _SAME_FACE else None for i, likeness in nearest]
+
+
+def _with_clusters(
+    homes: list[str | None],
+    is_new: np.ndarray,
+    found: photos.Faces,
+    recorded: dict[str, np.ndarray],
+    taken: set[str],
 ) -> list[str | None]:
-    """Returns each face's folder: its person's, the one it went to before, or its cluster's."""
-    faces, homes = found.embeddings, [name and folder_name(name) for name in names]
-    earlier = [name for name, own in recorded.items() for _ in own]
-    before, likeness = similarity.nearest(faces, np.vstack([faces[:0], *recorded.values()]))
-    for i in np.flatnonzero(likeness > _SAME_FACE).tolist():
-        homes[i] = homes[i] or earlier[before[i]]
+    """Gives each new face the folder of its cluster: an earlier folder, or a numbered one."""
+    faces, homes = found.embeddings, list(homes)
     is_bystander = np.diff(found.photo, prepend=-1) == 0
     is_speck = is_bystander & (np.prod(found.boxes[:, 2:] - found.boxes[:, :2], axis=1) < _SPECK**2)
-    new = [i for i, home in enumerate(homes) if home is None and not is_speck[i]]
+    new = np.flatnonzero(is_new & ~is_speck).tolist()
     trust = np.where(is_bystander & found.is_cut, np.float32(_TRUST_IN_CUT_FACES), 1)[:, None]
     groups = clustering.cluster((faces * trust)[new], list(recorded.values())).tolist()
     titles = dict(enumerate(recorded))
@@ -118,32 +130,51 @@ def _missing(
     return missing
 
 
+def _record(folder: Path, faces: np.ndarray) -> None:
+    before = sorted_faces.read(folder)
+    if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
+        sorted_faces.write(folder, np.vstack([before, new]))
+
+
 def _file(
     root: Path, paths: np.ndarray, found: photos.Faces, names: list[str | None], progress: bool
-) -> tuple[dict[str, list[str]], int]:
-    """Copies and records what is missing. Returns what belongs in each folder, and the copies."""
+) -> Sorted:
+    """Copies and records what the folders lack."""
     # Some file systems give back a folder's name in another normal form.
     existing = {
         unicodedata.normalize("NFC", path.name): path.name for path in folders.entries(root)
     }
     records = {name: sorted_faces.read(root / name) for name in existing.values()}
     recorded = {name: faces for name, faces in records.items() if len(faces)}
-    members, named = collections.defaultdict(list), set()
-    for face, home in enumerate(_homes(found, names, recorded, set(existing))):
+    earlier = _earlier_homes(found.embeddings, recorded)
+    # A face that was sorted before, and is in no folder now, is one that the user threw out.
+    was_sorted = similarity.nearest(found.embeddings, sorted_faces.read(root))[1] > _SAME_FACE
+    homes = [name and folder_name(name) for name in names]
+    named = {existing.get(home, home) for home in homes if home}
+    homes = [home or before for home, before in zip(homes, earlier, strict=True)]
+    is_new = np.array([not home for home in homes], bool) & ~(was_sorted & bool(recorded))
+    members = collections.defaultdict(list)
+    for face, home in enumerate(_with_clusters(homes, is_new, found, recorded, set(existing))):
         if home is not None:
-            members[home := existing.get(home, home)].append(face)
-            named |= {home} if names[face] else set()
+            members[existing.get(home, home)].append(face)
     belonging = {home: list(paths[np.unique(found.photo[own])]) for home, own in members.items()}
     missing = _missing(root, belonging, named)
     in_use = {*records, *(home for _, home in missing)}
     for home in in_use & set(members):
-        faces, before = found.embeddings[members[home]], sorted_faces.read(root / home)
-        if len(new := faces[similarity.nearest(faces, before)[1] <= _SAME_FACE]):
-            sorted_faces.write(root / home, np.vstack([before, new]))
+        _record(root / home, found.embeddings[members[home]])
     for photo, home in tqdm.tqdm(missing, "Copying", unit="photo", delay=1, disable=not progress):
         _copy(photo, root / home)
-    kept = {home: list(map(str, own)) for home, own in belonging.items() if home in in_use}
-    return kept, len(missing)
+    _record(root, found.embeddings)
+    return Sorted(
+        {home: list(map(str, own)) for home, own in belonging.items() if home in in_use},
+        len(missing),
+        [found.sources[i] for i in np.setdiff1d(np.arange(len(paths)), found.photo)],
+        {
+            old: name
+            for old, name in zip(earlier, names, strict=True)
+            if old and name and old not in named
+        },
+    )
 
 
 def sort(
@@ -173,11 +204,13 @@ def sort(
         raise ValueError("sort takes photos' files and folders, not arrays")
     if recognizer is not None and recognizer.options.features != "network":
         raise ValueError("sort needs a model that finds faces; train one with --features=network")
+    if recognizer is None and false_accept_rate is not None:
+        raise ValueError("false_accept_rate applies only with a model")
     if recognizer is not None:
         prediction.threshold_for(recognizer, false_accept_rate)
     data = data.take([not photo.resolve().is_relative_to(root.resolve()) for photo in data.x])
     if not len(data.x):
-        raise ValueError(f"all the photos are in {root} already; choose another --output_dir")
+        raise ValueError(f"the photos must be outside the output folder, and all are inside {root}")
     root.mkdir(parents=True, exist_ok=True)
     read, found = photos.faces_in(data, streaming.Reader(skip_unreadable, progress))
     samples = Samples(data.take(read), found.photo, found.embeddings, found.boxes)
@@ -185,6 +218,4 @@ def sort(
     if recognizer is not None:
         names = _names_by_model(recognizer, samples, false_accept_rate)
     with writing.locked(root / "sort", may_be_new=True):
-        belonging, copied = _file(root, samples.inputs.x, found, names, progress)
-    no_face = [found.sources[i] for i in np.setdiff1d(np.arange(len(read)), found.photo)]
-    return Sorted(belonging, copied, no_face)
+        return _file(root, samples.inputs.x, found, names, progress)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxface import features
 from jaxface.io import Dataset, dataset
-from jaxface.recognizer import pipeline, similarity, validation
+from jaxface.recognizer import defaults, pipeline, similarity, validation
 from jaxface.recognizer.collection import DEFAULTS, Collection, collect, repeats
 from jaxface.recognizer.extractors import EXTRACTORS
 from jaxface.recognizer.options import Options
@@ -35,7 +35,7 @@ def as_gallery(data: Dataset, options: Options) -> Dataset:
 
 
 def _fit(
-    data: Dataset, options: Options, filters: Any, enrolled: Container[str] | None, progress: bool
+    data: Dataset, options: Options, filters: Any, enrolled: Container[str], progress: bool
 ) -> Recognizer:
     extractor, gallery = EXTRACTORS[options.features], as_gallery(data, options)
     x, y, names = gallery.x, gallery.y, gallery.names
@@ -53,12 +53,17 @@ def _fit(
     fitted, match_held_out = pipeline.fit(rows, y, guard.outsiders(rows), options)
     fitted = fitted.for_prediction()
     estimates = validation.validate(match_held_out, guard, rows, names, options, progress)
-    enrolled = None if enrolled is None else tuple(name for name in names if name in enrolled)
+    enrolled = tuple(name for name in names if name in enrolled)
     return Recognizer(options, names, x, y, filters, fitted, estimates, enrolled, data.first_index)
 
 
+def _maybe_enrolled(recognizer: Recognizer) -> tuple[str, ...]:
+    """A model of format version 1 may have had anybody enrolled."""
+    return recognizer.names if recognizer.enrolled is None else recognizer.enrolled
+
+
 def _refit(
-    recognizer: Recognizer, data: Dataset, enrolled: Container[str] | None, progress: bool
+    recognizer: Recognizer, data: Dataset, enrolled: Container[str], progress: bool
 ) -> Recognizer:
     data = dataclasses.replace(data, first_index=recognizer.first_index)
     return _fit(data, recognizer.options, recognizer.filters, enrolled, progress)
@@ -82,7 +87,7 @@ def train(
         progress: Whether slow work draws a progress bar on stderr.
     """
     found = collect(data, options, skip_unreadable=skip_unreadable, progress=progress)
-    return _fit(found.data, found.options, filters, (), progress)
+    return _fit(found.data, defaults.completed(found.options), filters, (), progress)
 
 
 def enroll(
@@ -108,7 +113,7 @@ def enroll(
     if name is not None and not isinstance(inputs, Collection):
         inputs = recognizer.gather(inputs, labelled=False).named(name)
     new = collect(inputs, recognizer, skip_unreadable=skip_unreadable, progress=progress).data
-    new = Dataset.of(new.x, new.labels, new.sources)
+    new = Dataset.of(new.x, new.labels, new.sources) if name is None else new.named(name)
     foreign = recognizer.guard.foreign_people(new.x, new.y)
     if foreign and recognizer.options.false_accept_rate != 1:
         raise ValueError(
@@ -121,10 +126,8 @@ def enroll(
         np.concatenate([recognizer.gallery_names, new.labels]),
         [*[""] * len(recognizer.gallery), *new.sources],
     )
-    # A model of format 1 may have had anybody enrolled.
-    before = recognizer.names if recognizer.enrolled is None else recognizer.enrolled
     added = new.labels[~repeats(recognizer, new.x)].tolist()
-    return _refit(recognizer, everybody, {*before, *added}, progress)
+    return _refit(recognizer, everybody, {*_maybe_enrolled(recognizer), *added}, progress)
 
 
 def _known_name(recognizer: Recognizer, name: str) -> str:
@@ -149,15 +152,13 @@ def forget(recognizer: Recognizer, *names: str, progress: bool = False) -> Recog
     if not kept.any():
         raise ValueError("nobody would be left; delete the model's file instead")
     left = Dataset.of(recognizer.gallery[kept], labels[kept], [""] * int(kept.sum()))
-    return _refit(recognizer, left, recognizer.enrolled, progress)
+    return _refit(recognizer, left, _maybe_enrolled(recognizer), progress)
 
 
 def rename(recognizer: Recognizer, old: str, new: str, *, progress: bool = False) -> Recognizer:
     """Renames a person. If the new name is somebody's already, the two become one person."""
     old, new = _known_name(recognizer, old), dataset.person_name(new)
     labels = np.where(recognizer.gallery_names == old, new, recognizer.gallery_names)
-    enrolled = recognizer.enrolled and [
-        new if name == old else name for name in recognizer.enrolled
-    ]
+    enrolled = [new if name == old else name for name in _maybe_enrolled(recognizer)]
     renamed = Dataset.of(recognizer.gallery, labels, [""] * len(labels))
     return _refit(recognizer, renamed, enrolled, progress)

@@ -7,18 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxface import model_selection, pca
-from jaxface.recognizer import pipeline, training, validation
+from jaxface.recognizer import defaults, pipeline, training, validation
 from jaxface.recognizer.collection import DEFAULTS, collect
 from jaxface.recognizer.extractors import EXTRACTORS
 from jaxface.recognizer.options import Options
-
-_AXES = ("components", "gamma", "c")
-
-
-def at_first_point(options: Options, **grid: Any) -> Options:
-    """Returns options that have what the grid varies, so that defaults are chosen to suit it."""
-    first = {name: values[0] for name, values in grid.items() if values and name != "c"}
-    return dataclasses.replace(options, **first)
 
 
 def _projected(rows: np.ndarray, y: np.ndarray, options: Options, weights: Any) -> tuple[Any, Any]:
@@ -42,7 +34,7 @@ def _best_point(grid: dict[str, list[Any]], scores: np.ndarray, usual_c: Any) ->
     means = scores.mean(axis=-1)
     tied = np.argwhere(np.isclose(means, means.max(), rtol=0))
     where = tied[np.argmin(np.abs(np.log(grid["c"]) - np.log(usual_c))[tied[:, -1]])]
-    return {name: grid[name][i] for name, i in zip(_AXES, where, strict=True)}
+    return {name: grid[name][i] for name, i in zip(grid, where, strict=True)}
 
 
 def tune(
@@ -54,9 +46,11 @@ def tune(
     **grid: Any,
 ) -> tuple[model_selection.Search, Options]:
     """Cross-validates lists of `c`, `gamma` and `components`. Also returns the best options."""
-    options = at_first_point(options, **grid)
     found = collect(data, options, skip_unreadable=skip_unreadable, progress=progress)
-    options, extractor = found.options, EXTRACTORS[found.options.features]
+    # The other defaults must suit what the grid varies: a gamma, for one, needs a curved kernel.
+    first = {name: values[0] for name, values in grid.items() if values and name != "c"}
+    options = defaults.completed(dataclasses.replace(found.options, **first))
+    extractor = EXTRACTORS[options.features]
     gallery = training.as_gallery(found.data, options)
     y, filters = gallery.y, extractor.fit_filters(gallery.x, None)
     masks = validation.photo_folds(extractor.guard(gallery.x, y, filters, options), options.seed)
@@ -76,7 +70,7 @@ def tune(
         return result, dataclasses.replace(options, **_best_point(grid, result.scores, options.c))
 
     # The search's own projection is a PCA, so one that needs the labels is made here for each fold.
-    scores = np.empty((*(len(grid[name]) for name in _AXES), len(masks)))
+    scores = np.empty((*(len(grid[name]) for name in grid), len(masks)))
     for (i, size), (fold, mask) in itertools.product(
         enumerate(grid["components"]), enumerate(masks)
     ):

@@ -45,7 +45,10 @@ class Validation:
 def from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Version 1 kept one threshold, and gave a confidence even with no photo to calibrate it."""
     uncalibrated = {"slope": None, "intercept": None} if fields["accuracy"] is None else {}
-    caveat = fields["caveat"] and f"This model had {fields['caveat']}."
+    caveat = fields["caveat"] and (
+        "This model has too few people or photos to measure its false-accept rate. "
+        "It uses a cautious threshold instead."
+    )
     return fields | uncalibrated | {"caveat": caveat, "rates": (), "thresholds": (), "radii": ()}
 
 

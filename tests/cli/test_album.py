@@ -62,6 +62,10 @@ def test_training_and_naming(jaxface, photo):
         ] == [True, False]
     assert "unknown" not in jaxface("predict", "new/a", "--model=m", "--false-accept-rate=1")
 
+    for _ in range(2):
+        jaxface("predict", "new/b", "--model=m", "--output_dir=new/b/named")
+    assert len(list(Path("new/b/named").iterdir())) == 1
+
     printed = jaxface("enroll", "new/a", "--name=Cy", "--model=m")
     assert "Added 1 photo of Cy, who is new" in printed
     assert "Already had new/a/1.png" in jaxface("enroll", "new/a", "--name=Cy", "--model=m")
@@ -88,6 +92,10 @@ def test_a_flat_folder_its_embeddings_and_comparing(jaxface, photo):
     )
     assert same["same"] and not different["same"] and same["boxes"][1][0] < 40
     assert same["stranger_rate"] < 1e-3 < different["stranger_rate"]
+    photo("Ann/beach.jpg", ANN), photo("Ann/party.jpg", ANN + 2)
+    assert "show one person" in jaxface("enroll", "Ann", "--model=m", status=1)
+    photo("couple/Cy/1.jpg", CY, 250), photo("couple/Di/1.jpg", CY, 250)
+    assert "which face is whose" in jaxface("train", "couple", "--model=n", status=1)
     photo("wall.jpg")
     assert "no face in wall.jpg" in jaxface("compare", "wall.jpg", "flat/Bo.png", status=1)
 
@@ -117,7 +125,9 @@ def test_sorting_a_pile_then_training_on_it(jaxface, photo):
 
     jaxface("rename", "Cy", "../Cy", "--model=m")
     jaxface("sort", "pile/later.jpg", "--output_dir=named", "--model=m")
-    assert files("named") == ["%2E.%2FCy/later.jpg"]
+    assert files("named") == ["%2E.%2FCy/later.jpg"] and io.read("named").names == ("../Cy",)
+    shutil.rmtree("pile/sorted/Bo")
+    assert "0 new copies" in jaxface("sort", "pile", "--output_dir=pile/sorted")
     shutil.rmtree("named/%2E.%2FCy"), photo("named/moved by hand/it.jpg", CY + 1)
     assert "0 new copies" in jaxface("sort", "pile/later.jpg", "--output_dir=named")
     assert [path.name for path in Path("named").glob("[!.]*")] == ["moved by hand"]

@@ -82,6 +82,7 @@ def test_flags_go_anywhere_and_a_tilde_is_the_home_folder(jaxface, folders, tmp_
     monkeypatch.chdir("home")
     printed = jaxface("--model", "train", "predict", "../test/s9", "--format", "csv", "../test/s10")
     assert len(printed.splitlines()) == 11
+    assert "s9" in jaxface("--skip_unreadable", "predict", "--model", "train", "../test/s9")
     assert "9 people" in jaxface("forget", "--model=train", "--", "-x")
     with pytest.raises(SystemExit, match=r"^$"):
         cli.main(["--version"])

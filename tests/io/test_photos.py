@@ -4,6 +4,7 @@ import hashlib
 import re
 import struct
 import unicodedata
+import zlib
 
 import numpy as np
 import pillow_heif
@@ -106,6 +107,8 @@ def test_natural_order_and_clutter(people):
         "README",
         "s2/notes.txt",
         "s2/1.pgm.xmp",
+        "s2/1.THM",
+        "s2/1.CR2",
     ]:
         (people / name).write_bytes(
             b"P1 is Ann" if "." not in name[1:] or "txt" in name else b"<x/>"
@@ -114,6 +117,7 @@ def test_natural_order_and_clutter(people):
     (people / "empty").mkdir(), (people / "s1/loop").symlink_to(people)
     cluttered = io.read(people)
     assert (cluttered.names, cluttered.sources) == (clean.names, clean.sources)
+    assert "1.CR2" in cluttered.notes[0] and "empty" in cluttered.notes[1]
 
 
 def test_files_are_read_by_content(tmp_path):
@@ -213,9 +217,31 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
     for missing in (1, 2):
         path.write_bytes(whole[:-missing])
         assert_picture(path, 4)
-    path.write_bytes(whole[:-12])
-    with pytest.raises(ValueError, match="cut short"):
-        io.read_image(path)
+    for cut in [whole[:-12]] + [whole[:-60] + whole[-2:]] * (not progressive):
+        path.write_bytes(cut)
+        with pytest.raises(ValueError, match="cut short"):
+            io.read_image(path)
+    grey = np.full_like(PICTURE, 128)
+    np.testing.assert_array_equal(io.read_image(save(path, grey, progressive=progressive)), grey)
+
+
+def png(levels, *late_chunks):
+    """Returns a 16-bit colour PNG, which Pillow cannot write."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels)
+    header = b"IHDR" + struct.pack(">IIBBBBB", *levels.shape[1::-1], 16, 2, 0, 0, 0)
+    chunks = [header, b"IDAT" + zlib.compress(rows), *late_chunks, b"IEND"]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("white", [1023, 4095, 65535])
+def test_deep_colour_with_its_orientation_after_its_pixels(tmp_path, white):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    levels = np.rint(np.dstack([PICTURE.T[::-1]] * 3) * (white / 255))
+    (path := tmp_path / "a.png").write_bytes(png(levels, b"eXIf" + exif.tobytes()[6:]))
+    assert_picture(path, 1)
+    assert decoding.upright_shape(path) == PICTURE.shape
 
 
 def test_colour_is_kept_on_request_even_from_cielab(tmp_path):

@@ -198,7 +198,7 @@ def test_the_default_features_follow_from_the_photos(shape, tint, expected):
     x = np.zeros(shape, np.uint8)
     x[..., 0] += tint
     data = io.Dataset.of(x, None, [""] * len(x))
-    assert defaults.filled_in(recognizer.Options(), data).features == expected
+    assert defaults.for_data(recognizer.Options(), data).features == expected
 
 
 def test_wrong_names_are_kept_apart_from_unknown_answers(model, faces):

@@ -33,7 +33,7 @@ def test_the_false_accept_rate_holds_from_one_photo_upward(people, photos):
     assert known.matches.confidence.mean() > 0.95 and others.matches.confidence.mean() < 0.05
     assert 0.05 < rates(model, false_accept_rate=0.1)[1].summary()["false_accept_rate"] < 0.1
     assert rates(model, false_accept_rate=1)[1].summary()["false_accept_rate"] == 1
-    with pytest.raises(ValueError, match="thresholds only for rates from"):
+    with pytest.raises(ValueError, match=r"at least 0\.0001"):
         rates(model, false_accept_rate=1e-6)
 
 
@@ -83,6 +83,9 @@ def test_other_classifiers_and_tuning(change):
     known, others = rates(recognizer.train(data))
     assert known.summary()["named_rightly"] == 1 and others.summary()["false_accept_rate"] < 0.01
     assert recognizer.tune(data, c=[1, 100])[1].c == 100
+    assert recognizer.train(data, recognizer.Options(c=3.0)).options.c == 3
+    with pytest.raises(ValueError, match="other features"):
+        recognizer.train(data, recognizer.Options("patches"))
 
 
 def test_the_right_face_of_a_group_photo_is_chosen():
