@@ -44,8 +44,9 @@ def centre_and_spread(sample: AnyArray) -> tuple[AnyArray, AnyArray]:
     median, width = ordered[len(sample) // 2], ordered[-1 - tail] - ordered[tail]
     gaps = ordered[1:] - ordered[:-1]
     count = (gaps > 0).sum(axis=0, dtype=gaps.dtype)
-    typical_gap = xp.exp(xp.log(gaps + (gaps == 0)).sum(axis=0) / xp.maximum(count, 1))
-    return xp.where(abs(median) > 2 * width, median, 0), typical_gap * count / 2
+    closeness = ((gaps > 0) / xp.sqrt(xp.sqrt(gaps + (gaps == 0)))).sum(axis=0)
+    typical_gap = (count / (closeness + (count == 0))) ** 4  # a mean that one huge gap cannot sway
+    return xp.where(abs(median) > 2 * width, median, 0), 0.6 * typical_gap * count
 
 
 def symmetric_product(x: AnyArray, weights: AnyArray) -> AnyArray:

@@ -25,7 +25,9 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
     """`softmax.fit` with the parameters of `sklearn.linear_model.LogisticRegression`.
 
     Two classes get one weight vector, as they do there. Edits to `coef_` and `intercept_` change
-    the model. There is one solver, but `solver="liblinear"` penalises the intercept as that does.
+    the model. `alpha` is 1 / C, as from scikit-learn 1.10.
+
+    There is one solver, but `solver="liblinear"` penalises the intercept as that does.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = _THEIRS | {
@@ -37,6 +39,7 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
         penalty: str | None = "l2",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float | None = None,
@@ -52,6 +55,7 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -66,16 +70,23 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
         self.n_jobs = n_jobs
 
     def _c(self) -> float:
+        c = _or_one(self.C)
+        if self.penalty not in ("l2", "l1", "elasticnet", "deprecated", None):
+            raise ValueError(f"penalty must be 'l2' or None, not {self.penalty!r}")
+        if self.alpha != 1:
+            if c != 1:
+                raise ValueError("set either alpha or C, but not both")
+            c = 1 / self.alpha if self.alpha else np.inf
         if self.penalty is None:
-            if self.C != 1:
+            if c != 1:
                 message = "Setting penalty=None will ignore the C and l1_ratio parameters"
                 warnings.warn(message, stacklevel=3)
             return np.inf
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        if (self.penalty == "l1" or self.l1_ratio) and np.isfinite(self.C):
+        if (self.penalty == "l1" or self.l1_ratio) and np.isfinite(c):
             raise ValueError("jaxface has only the L2 penalty: no L1, and no l1_ratio but 0")
-        return self.C
+        return c
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._validate_params()
@@ -88,8 +99,9 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
             )
         dtype, is_binary = base.output_type(X), len(classes) == 2
         is_extended = self.solver == "liblinear" and self.fit_intercept
+        scaling = _or_one(self.intercept_scaling)
         if is_extended:  # The intercept is then the weight of a constant feature.
-            X = np.hstack([X, np.full((len(X), 1), self.intercept_scaling, dtype)])
+            X = np.hstack([X, np.full((len(X), 1), scaling, dtype)])
         is_warm = self.warm_start and hasattr(self, "coef_") and not is_extended
         model = self._solve(
             X,
@@ -108,7 +120,7 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
             np.array(model.bias, dtype),
         )
         if is_extended:
-            coef, intercept = coef[:, :-1], coef[:, -1] * dtype.type(self.intercept_scaling)
+            coef, intercept = coef[:, :-1], coef[:, -1] * dtype.type(scaling)
         self.classes_, self._info_ = classes, jax.device_get(model.info)
         self.coef_, self.intercept_ = (a[1:] - a[:1] if is_binary else a for a in (coef, intercept))
         self.n_iter_ = np.array(model.info.steps, ndmin=1)
@@ -168,6 +180,11 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return special.log_softmax(self._logits(X), axis=1)
+
+
+def _or_one(value: Any) -> float:
+    """scikit-learn marks a parameter that it is retiring, if left at its default, "deprecated"."""
+    return 1.0 if value == "deprecated" else value
 
 
 def _winners(logits: Any) -> Any:

@@ -6,6 +6,7 @@ lists the estimates, from one low-rank matrix for all classes to the whole Hessi
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -227,7 +228,8 @@ def _whole(point: Point, rung: Rung) -> tuple[Root, AnyArray]:
     x = problem.rows.take(index)
     centre = _centre(point, x, doubts[index] * counts)
     logits = objective.logits_of(problem, point.parameters, x)
-    odds = xp.exp((logits - logits.max(axis=0)).clip(-40, 0))
+    lowest = 0.45 * math.log(xp.finfo(x.dtype).tiny)  # Their products must not be subnormal.
+    odds = portable.exp_from(lowest, logits - logits.max(axis=0))
     chances = odds * (xp.sqrt(problem.shares[index] * counts) / odds.sum(axis=0))
     columns = xp.concatenate([(x - centre).T, xp.full((1, len(x)), problem.fit_intercept, x.dtype)])
     lifted = (chances[:, None] * columns.copy()).reshape(classes * width, -1)

@@ -106,6 +106,7 @@ _PCA = "components_ explained_variance_ratio_ singular_values_ mean_ noise_varia
         ("PCA", {"n_components": "mle"}, 3, _PCA),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The .*(intercept_scaling|liblinear):FutureWarning")
 def test_matches_scikit_learn(name, options, classes, attributes):
     x, y = X[classes > Y].astype(float) + 3, Y[classes > Y]
     y = y if name == "SVR" else NAMES[y]
@@ -150,6 +151,13 @@ def test_predictions_follow_edits_to_the_attributes_or_the_edit_raises():
             getattr(machine, name)[0] = 0
         with pytest.raises(AttributeError):
             setattr(machine, name, 0)
+
+
+def test_alpha_is_the_inverse_of_c():
+    by_alpha, by_c = (
+        estimators.LogisticRegression(**o).fit(X, Y) for o in ({"alpha": 8}, {"C": 1 / 8})
+    )
+    np.testing.assert_array_equal(by_alpha.coef_, by_c.coef_)
 
 
 @pytest.mark.parametrize("options", [{"penalty": "l1"}, {"l1_ratio": 0.5}])

@@ -87,8 +87,9 @@ def check(seed, fit):
     return bool(model.info.converged)
 
 
-def test_a_vanishing_objective_is_still_minimised():
-    assert check(20271, eagerly)  # Its classes are separable along a column that spans 1e10.
+@pytest.mark.parametrize("seed", [20271, 30402], ids=["vanishing objective", "mostly missing"])
+def test_problems_that_once_misled_the_descent(seed):
+    assert check(seed, eagerly)
 
 
 # A trace cannot return the float64 weights that large offsets need, and jit cannot retry at all.
