@@ -233,3 +233,9 @@ def test_a_search_over_new_shapes_compiles_nothing(last):
         found = GridSearchCV(pipeline, {"pca__n_components": [9, 20]}, cv=3).fit(x[:400], y[:400])
     assert not seen
     assert found.best_score_ > 0.8
+
+
+@pytest.mark.parametrize("y", [Y, Y > 0])
+def test_a_warm_start_goes_on_from_the_last_fit(y):
+    estimator = estimators.LogisticRegression(warm_start=True)
+    assert estimator.fit(X, y).n_iter_ > 3 and estimator.fit(X, y).n_iter_ <= 2

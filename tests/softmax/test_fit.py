@@ -313,3 +313,19 @@ def test_vmap_equals_a_loop_and_isolates_nan():
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         softmax.fit(**{"x": X, "y": Y} | change)
+
+
+def test_balanced_counts_each_row_by_its_weight():
+    repeats = 1 + 4 * (Y == 2) + np.arange(60) % 2
+    peer = exact(X.repeat(repeats, axis=0), Y.repeat(repeats), class_weight="balanced")
+    model = softmax.fit(X, Y, sample_weight=repeats, class_weight="balanced")
+    np.testing.assert_allclose(model.bias, peer.intercept_, atol=1e-3)
+
+
+def test_the_key_shuffles_the_minibatches():
+    options = {"optimizer": optax.sgd(0.1), "batch_size": 20, "epochs": 1}
+    default, same, other = (
+        softmax.fit(X, Y, key=key, **options).weights
+        for key in (None, jax.random.key(0), jax.random.key(1))
+    )
+    assert np.array_equal(default, same) and not np.allclose(default, other)
