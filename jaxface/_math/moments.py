@@ -42,11 +42,11 @@ def centre_and_spread(sample: AnyArray) -> tuple[AnyArray, AnyArray]:
     xp, tail = namespace(sample), len(sample) // 16
     ordered = xp.sort(sample, axis=0)
     median, width = ordered[len(sample) // 2], ordered[-1 - tail] - ordered[tail]
-    gaps = ordered[1:] - ordered[:-1]
-    count = (gaps > 0).sum(axis=0, dtype=gaps.dtype)
-    closeness = ((gaps > 0) / xp.sqrt(xp.sqrt(gaps + (gaps == 0)))).sum(axis=0)
-    typical_gap = (count / (closeness + (count == 0))) ** 4  # a mean that one huge gap cannot sway
-    return xp.where(abs(median) > 2 * width, median, 0), 0.6 * typical_gap * count
+    gaps = xp.sort(xp.concatenate([0 * ordered[:1], ordered[1:] - ordered[:-1]]), axis=0)
+    count = (gaps > 0).sum(axis=0)
+    median_gap = xp.take_along_axis(gaps, (len(gaps) - 1 - count // 2)[None], axis=0)[0]
+    spread = 0.4 * median_gap * count.astype(gaps.dtype)
+    return xp.where(abs(median) > 2 * width, median, 0), spread
 
 
 def symmetric_product(x: AnyArray, weights: AnyArray) -> AnyArray:
