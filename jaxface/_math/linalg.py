@@ -1,5 +1,6 @@
 """Products at full precision, and solvers of equations."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -11,6 +12,8 @@ from jax import Array, lax
 from jaxface._math.arrays import AnyArray, namespace
 
 LONG_ROW = 1024
+
+_LARGEST_BATCHED = 16
 
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
@@ -35,6 +38,10 @@ def definite_solver(matrix: AnyArray, diagonal: AnyArray) -> Callable[[AnyArray]
     if xp is not np:
         root = lax.linalg.cholesky(matrix, symmetrize_input=False)
         return lambda target: jax.scipy.linalg.cho_solve((root, True), target)
+    if order <= _LARGEST_BATCHED:
+        with contextlib.suppress(np.linalg.LinAlgError):  # One failure fails the whole batch.
+            inverse = np.linalg.inv(np.linalg.cholesky(matrix).mT)
+            return lambda target: matvec(inverse, matvec(inverse.mT, target))
     from scipy.linalg import get_lapack_funcs
 
     factor, solve = get_lapack_funcs(("potrf", "potrs"), (matrix,))

@@ -61,6 +61,7 @@ class _OneProblem:
         self.flat, self.stride, self.vectors = batch.flat, batch.header[1], batch.vectors.ravel()
         self.offset, self.width, self.capacity = offset, width, batch.vectors.shape[1]
         self.corner, self.runs, self.max_steps = places[1], Runs(*places[2:6]), places[6]
+        self.stretches = lax.div(self.runs.count + (width - 1), jnp.int32(width))
 
     def read(self, array: Array, start: Array, length: int | None) -> Array:
         if length is None:
@@ -90,8 +91,7 @@ class _OneProblem:
     def sweep(self, function: Callable[[Array, Any], Any], value: Any) -> Any:
         if self.width < STRETCH:
             return function(jnp.int32(0), value)
-        stretches = lax.div(self.runs.count + (self.width - 1), jnp.int32(self.width))
-        return lax.fori_loop(0, stretches, lambda i, v: function(i * self.width, v), value)
+        return lax.fori_loop(0, self.stretches, lambda i, v: function(i * self.width, v), value)
 
     def largest(self, state: Array, function: Callable[..., Array]) -> Array:
         def values_at(start: Array) -> Array:
@@ -123,20 +123,33 @@ class _OneProblem:
         (beta, _), steps = smo.iterate(access, (own.beta, own.gradient), *limits)
         return _write(state, self.offset, beta), steps
 
-    def fresh_gradient(self, state: Array, start: Array) -> Array:
-        def subtract(i: Array, sums: Array) -> Array:
-            # Kahan's summation: each class's terms pile up before the other's cancel them.
-            def compensated() -> Array:
-                term = sums[1] - change * self.kernel(start, self.width, i)
-                total = sums[0] + term
-                return jnp.stack([total, term - (total - sums[0])])
+    def refresh(self, state: Array) -> Array:
+        """Sums the gradient anew, by Kahan's method, since a class's terms pile up uncancelled.
+
+        The lost digits are kept in the part of the state that the step count takes afterwards.
+        """
+
+        def write(state: Array, start: Array, total: Array, lost: Array) -> Array:
+            sums, place = lax.optimization_barrier(jnp.stack([total, lost])), self.offset + start
+            state = _write(state, self.capacity + place, sums[0])
+            return _write(state, 2 * self.capacity + place, sums[1])
+
+        def reset(start: Array, state: Array) -> Array:
+            linear = self.vector(self.vectors, 1, start, self.width)
+            return write(state, start, linear, jnp.zeros_like(linear))
+
+        def subtract_row(i: Array, state: Array) -> Array:
+            def subtract(stretch: Array, state: Array) -> Array:
+                start = stretch * self.width
+                before, lost = (self.vector(state, which, start, self.width) for which in (1, 2))
+                term = lost - change * self.kernel(start, self.width, i)
+                return write(state, start, before + term, term - ((before + term) - before))
 
             change = self.vector(state, 0, i, None) - self.vector(self.vectors, 2, i, None)
-            return lax.cond(change != 0, compensated, lambda: sums)
+            change = lax.optimization_barrier(change)
+            return lax.fori_loop(0, jnp.where(change != 0, self.stretches, 0), subtract, state)
 
-        linear = self.vector(self.vectors, 1, start, self.width)
-        sums = lax.fori_loop(0, self.runs.count, subtract, jnp.stack([linear, 0 * linear]))
-        return sums[0] + sums[1]
+        return lax.fori_loop(0, self.runs.count, subtract_row, self.sweep(reset, state))
 
 
 def _solve_one(one: _OneProblem, state: Array) -> Array:
@@ -145,8 +158,7 @@ def _solve_one(one: _OneProblem, state: Array) -> Array:
 
     def restart(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         state, steps, restarts, _ = loop
-        gradients = one.capacity + one.offset
-        state = one.sweep(lambda at, s: _write(s, gradients + at, one.fresh_gradient(s, at)), state)
+        state = one.refresh(state)
         left = jnp.where(restarts < _MOST_RESTARTS, one.max_steps - steps, 0)
         limits = (
             jnp.where(restarts == 0, smo.AIM * tol, tol),

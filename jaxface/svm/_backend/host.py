@@ -25,7 +25,7 @@ Report = Callable[[float], Any]  # It is told the share of a solve that has just
 
 _LEAST_JOB_WORK, _MOST_JOB_WORK = 1.2e5, 2e7
 _JOB_VARIABLES, _JOB_FLOATS = 2**16, 2**22
-_LARGEST_TRIED_WHOLE = 12_288
+_LARGEST_TRIED_WHOLE = 6144
 _LEAST_CACHED_ROWS = 512  # With fewer for each, more threads gain nothing.
 
 
@@ -74,7 +74,8 @@ class Runner:
         if self._solves_whole(size := rows.shape[1]):
             return self._whole(job, beta, limits)
         steps = 0
-        if self.buffer is not None and size <= _LARGEST_TRIED_WHOLE:
+        # Rounds hold the interpreter's lock, which matters more when several threads want it.
+        if self.buffer is not None and size <= _LARGEST_TRIED_WHOLE * min(len(self.sizes), 2):
             # Most such problems take few steps, which costs less than the rounds' overhead.
             solution = self._whole(job, beta, np.minimum(limits, size), tells=False)
             if (steps := solution.info.steps[0]) < size:

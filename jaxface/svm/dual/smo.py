@@ -90,8 +90,10 @@ def iterate(
 
     def measured(state: Any, steps: Array) -> tuple[Any, Array, Array, Array]:
         highest = access.largest(state, lambda v: jnp.where(v.beta < v.upper, v.gradient, -_FAR))
-        lowest = -access.largest(state, lambda v: jnp.where(v.beta > v.lower, -v.gradient, -_FAR))
-        return state, steps, highest - lowest, lowest
+        gap = access.largest(
+            state, lambda v: jnp.where(v.beta > v.lower, highest - v.gradient, -_FAR)
+        )
+        return state, steps, gap, highest - gap
 
     def advance(loop: tuple[Any, Array, Array, Array]) -> tuple[Any, Array, Array, Array]:
         state, steps, gap, lowest = loop
