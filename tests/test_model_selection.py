@@ -44,12 +44,20 @@ def test_search_gives_the_scores_of_grid_search_cv(classifier):
     np.testing.assert_array_equal(found.predict(NEW), peer.predict(NEW))
 
 
+def test_folds_that_share_a_gram_matrix_give_the_scores_of_grid_search_cv():
+    masks, grid = model_selection.stratified_folds(Y, 3), {"C": [30.0, 0.3], "gamma": [0.02, 0.5]}
+    found = model_selection.search(X, Y, c=grid["C"], gamma=grid["gamma"], folds=masks)
+    splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]
+    peer = GridSearchCV(SVC(break_ties=True), grid, cv=splits).fit(X, Y)
+    np.testing.assert_allclose(found.mean_scores[0].T.ravel(), peer.cv_results_["mean_test_score"])
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"components": [2, 6], "kernel": kernels.RBF(), "whiten": True},
         {"kernel": kernels.RBF(), "class_weight": "balanced"},
-        {"gamma": [0.02, 0.3]},
+        {"kernel": kernels.Linear()},
         {"classifier": "softmax", "components": [6]},
     ],
     ids=["pca", "default gamma", "shared gram", "softmax"],

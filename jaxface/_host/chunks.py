@@ -69,15 +69,6 @@ def rung(size: int, lowest: int, ratio: int = 2) -> int:
     return lowest
 
 
-def padded_length(x: AnyArray) -> int:
-    """Returns the rows to pad `x` to so that near sizes compile once, if it is on the host."""
-    return (
-        round_up(len(x), 8, max(power_of_two(len(x)) // 64, 64))
-        if isinstance(x, np.ndarray)
-        else len(x)
-    )
-
-
 def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int = 1) -> int:
     """Returns a power of two of rows within the budget; on a CPU, near the cache's size too."""
     rows = memory_budget(budget) // bytes_per_row

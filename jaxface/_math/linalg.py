@@ -70,16 +70,6 @@ def inner_products(x: Array) -> Array:
     return mirrored(strips, strips) if x.shape[1] >= LONG_ROW else matmul(x, x.T)
 
 
-def bisect(function: Callable[[Array], Array], ends: Array, halvings: int) -> Array:
-    """Returns where a rising function crosses zero between `ends` [2], or the nearer end."""
-
-    def halve(_: Array, ends: Array) -> Array:
-        middle = jnp.mean(ends)
-        return ends.at[(function(middle) > 0).astype(jnp.int32)].set(middle)
-
-    return jnp.mean(lax.fori_loop(0, halvings, halve, ends))
-
-
 def solve_semidefinite(
     operator: Callable[[Array], Array],
     target: Array,

@@ -50,6 +50,18 @@ def test_class_of_zero_weight_keeps_its_column_and_never_wins(strategy):
     assert not np.asarray(svm.predict_proba(model, new))[:, 1].any()
 
 
+@pytest.mark.parametrize("classes", [3, 14])
+def test_the_winners_margin_is_over_its_closest_rival(classes):
+    x, y, new = blobs([6] * classes)
+    model = svm.fit(x, y, kernel=kernels.RBF())
+    duels = np.zeros((30, classes, classes))
+    duels[:, *np.triu_indices(classes, 1)] = svm.pairwise_decision(model, new)
+    duels = np.where(np.eye(classes), np.inf, duels - duels.mT)
+    winners, margins = svm.predict_with_margin(model, new)
+    np.testing.assert_array_equal(winners, svm.predict(model, new))
+    np.testing.assert_allclose(margins, duels[np.arange(30), winners].min(axis=1), atol=1e-5)
+
+
 def test_class_weights_move_the_boundary():
     x = np.repeat(np.arange(6.0)[:, None], 2, axis=1)
     model = svm.fit(

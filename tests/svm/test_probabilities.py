@@ -56,6 +56,12 @@ def test_rare_classes_keep_their_share(share, options, strategy):
     assert ours[:, 1].mean() == pytest.approx(y[:1200].mean(), rel=0.2)
 
 
+def test_sample_weights_set_the_classes_shares():
+    x, y, new = blobs([200, 200], spread=0.01)
+    model = svm.fit(x, y, sample_weight=1 + 3 * y, class_weight="balanced", probability=True)
+    assert np.mean(svm.predict_proba(model, new)[:, 1]) == pytest.approx(0.8, abs=0.05)
+
+
 def test_long_rows_and_a_traced_fit_are_calibrated_alike():
     x, y, new = blobs([12, 12, 11])
 

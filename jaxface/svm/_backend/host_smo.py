@@ -68,11 +68,10 @@ def scratch_buffer(dtype: np.dtype) -> np.ndarray:
 @functools.cache
 def _program(dtype: np.dtype, length: int, width: int) -> Any:
     """Compiles ahead of time, so that a call runs at once even while a caller is being traced."""
-    sharding = jax.sharding.SingleDeviceSharding(precision.host_device())
     shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
-    like = functools.partial(jax.ShapeDtypeStruct, sharding=sharding)
-    batch = Batch(*map(like, shapes, (dtype, np.int32, np.int32, dtype)))
-    return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile()
+    batch = Batch(*map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype)))
+    with jax.default_device(precision.host_device()):
+        return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile()
 
 
 def solve(
