@@ -104,7 +104,8 @@ def _phase(
     descent: _Descent, rung: Rung, stays: Callable[[Progress], AnyArray], first: Progress
 ) -> Progress:
     xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
-    distance = xp.where(first.steps > 0, _distance(descent, first), 0)
+    # After one step, the only estimate is from before it, and overstates the distance.
+    distance = xp.where(first.steps > 1, _distance(descent, first), 0)
     root = precondition.at(precondition.Point(*point, distance), rung)
     cost = round(rung.build / rung.step)
     shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
