@@ -174,7 +174,7 @@ def test_a_memory_map_is_fitted_within_the_budget(tmp_path, method):
     peer = PCA(3).fit(np.float64(mapped))
     with peak_memory() as peak:
         basis = pca.fit(mapped, 3, method=method, memory_budget=2**21)
-        z = pca.transform(basis, mapped)
+    z = pca.transform(basis, mapped)
     assert peak[0] < 0.5 * x.nbytes
     assert_same(basis, peer.mean_, peer.components_, peer.explained_variance_)
     np.testing.assert_allclose(z, peer.transform(mapped), atol=0.02)

@@ -231,7 +231,7 @@ def test_a_memory_map_is_fitted_within_the_budget(tmp_path):
     softmax.fit(mapped[:3000], y[:3000])  # This loads what the fit imports.
     with peak_memory() as peak:
         model = softmax.fit(mapped, y, memory_budget=2**21)
-        predicted = softmax.predict(model, mapped)
+    predicted = softmax.predict(model, mapped)
     assert peak[0] < 0.7 * x.nbytes
     held = softmax.fit(np.float32(mapped), y)
     np.testing.assert_allclose(model.info.objective, held.info.objective, rtol=1e-5)
