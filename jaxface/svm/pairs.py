@@ -83,7 +83,7 @@ def descend(
         gram, problem = pose(task, key, bucket.size)
         beta = duals.make_feasible(problem, start)
         beta, gradient, steps = run_smo(gram, problem, 0 * beta, beta, task.tol, limit)
-        beta = duals.onto_bounds(problem, beta)
+        beta = duals.onto_bounds(problem, beta, gram.scale)
         error = duals.rounding_error(gram.scale, duals.mass_of(gram.scale, beta))
         return duals.conclude(problem, beta, gradient, error, steps, task.tol)
 

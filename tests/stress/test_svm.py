@@ -169,3 +169,8 @@ def test_nothing_is_wrong_while_reporting_convergence(first):
     print(dict(counts))
     eager = sum(count for (mode, _), count in counts.items() if mode == "eager")
     assert counts["eager", 0] > 0.8 * eager  # C times the squared scale goes far past float64.
+
+
+@pytest.mark.parametrize("seed", [500_020, 500_194, 500_280])
+def test_a_far_outlier_keeps_its_tiny_coefficient(seed):
+    assert ("eager", 0) in check(seed)

@@ -100,8 +100,8 @@ class Runner:
         vectors = cpu_loop.vectors_of(problem, 0, beta, diagonal)
         is_warm = np.ndim(beta) > 0
         beta, gradient, steps = host_smo.solve(*where, vectors, task.tol, limits, job.width)
-        beta = duals.onto_bounds(problem, beta) if is_warm else beta
         scale = task.gram.scale[rows]
+        beta = duals.onto_bounds(problem, beta, scale) if is_warm else beta
         error = duals.rounding_error(scale, duals.mass_of(scale, beta))
         if self.report and tells:
             self.report(self._share_of(job))

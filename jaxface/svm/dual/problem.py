@@ -107,13 +107,15 @@ def make_feasible(problem: Problem, beta: AnyArray) -> AnyArray:
     return xp.where(abs(excess) <= rounding, beta, xp.minimum(xp.maximum(moved, lower), upper))
 
 
-def onto_bounds(problem: Problem, beta: AnyArray) -> AnyArray:
+def onto_bounds(problem: Problem, beta: AnyArray, scale: AnyArray) -> AnyArray:
     """Removes the rounding error that a warm start can leave between a variable and its bound.
 
     Such a variable would count as free, and pull the bias to one end of its interval.
     """
     xp, below, above = namespace(beta), beta - problem.lower, problem.upper - beta
-    rounding = 8 * np.finfo(beta.dtype).eps * abs(beta).max(axis=-1, keepdims=True)
+    # A far row's tiny beta is no rounding error, so the gradient's terms set the limit.
+    largest_term = abs(scale * beta).max(axis=-1, keepdims=True)
+    rounding = 8 * np.finfo(beta.dtype).eps * largest_term / scale.max(axis=-1, keepdims=True)
     rounding = xp.minimum(rounding, (below + above) / 1000)
     return xp.where(
         below < rounding, problem.lower, xp.where(above < rounding, problem.upper, beta)
