@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import jax
 from absl import flags
 
 from experiments.benchmarks import page, worker
-from experiments.benchmarks.case import SHARED_FOLDER
+from experiments.benchmarks.case import OURS, SHARED_FOLDER
 from jaxface import launch, plots
 
 CASES = flags.DEFINE_list(
@@ -26,6 +27,7 @@ DATA_DIR = flags.DEFINE_string("data_dir", "", "The real data sets; see docs/ben
 TIME_LIMIT = flags.DEFINE_integer("time_limit", 240, "Seconds after which a contestant is stopped.")
 PAGE = flags.DEFINE_string("page", None, "A Markdown file whose measured part to replace.")
 
+_GRACE = 15  # seconds
 _MARKER = "<!-- measured -->\n"
 # Some images pin OpenBLAS to old kernels, which would slow the peers.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
@@ -48,17 +50,17 @@ def _machine() -> str:
     return f"{os.cpu_count()} cores of {name}, with Python {platform.python_version()}, {versions}"
 
 
-def _measure(name: str, who: str, seed: int) -> dict[str, Any]:
+def _measure(name: str, who: str, seed: int, limit: int) -> dict[str, Any]:
     environment = {key: value for key, value in os.environ.items() if key not in _HANDICAPS}
     # Only the workers may claim an accelerator, and only for the cases that are meant for one.
     environment["JAX_PLATFORMS"] = "" if worker.CASES[name].accelerator else "cpu"
     command = [sys.executable, "-m", worker.__name__, name, who, DATA_DIR.value, str(seed)]
     try:
         process = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT.value
+            command, env=environment, capture_output=True, text=True, timeout=limit
         )
     except subprocess.TimeoutExpired:
-        return {"failure": f"stopped after {TIME_LIMIT.value} s"}
+        return {"failure": f"stopped after {limit} s"}
     if process.returncode < 0:
         return {"failure": f"killed by signal {-process.returncode}"}
     if process.returncode:
@@ -81,9 +83,12 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     shared = tempfile.TemporaryDirectory()
     os.environ[SHARED_FOLDER] = shared.name
     for name in names:
-        case, outcomes = worker.CASES[name], {}
+        case, outcomes, limit = worker.CASES[name], {}, TIME_LIMIT.value
         for who in case.contestants:
-            outcomes[who] = _measure(name, who, run.seed)
+            start = time.monotonic()
+            outcomes[who] = _measure(name, who, run.seed, limit)
+            if who != OURS and "fit" in outcomes[who]:  # A far slower peer need not finish.
+                limit = min(limit, round(2 * (time.monotonic() - start)) + _GRACE)
             print(name, who, json.dumps(outcomes[who]), flush=True)
         results[name] = {
             "title": case.title,

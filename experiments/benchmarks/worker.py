@@ -27,7 +27,7 @@ from experiments.benchmarks.data import Source
 
 _MODULES = (svms, linear_models, adapters, notebook, composition, recognition, photos, commands)
 CASES = {name: case for module in _MODULES for name, case in module.CASES.items()}
-_SECONDS_OF_REPEATS = 2.0
+_SECONDS_OF_REPEATS = 0.6
 _TOO_SLOW_TO_REPEAT = 5.0
 _FAR_LONGER_THAN_COMPILING = 30.0
 
