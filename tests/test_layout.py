@@ -16,7 +16,7 @@ LAYERS = [
     ["io", "features", "model_selection"],
     ["faces", "plots", "estimators"],
     ["recognizer"],
-    ["demo", "launch"],
+    ["launch"],
     ["cli"],
     ["__main__", "__init__"],
 ]
@@ -33,7 +33,8 @@ SVM_LAYERS = [
     ["__init__"],
 ]
 PURE = ["_math", "kernels", "status", "svm.dual", "svm.families", "svm.pairs", "svm.margins",
-        "svm.votes", "svm.model", "svm.calibration"]  # fmt: skip
+        "svm.votes", "svm.model", "svm.calibration", "faces.layers", "faces.boxes",
+        "faces.alignment", "faces.yunet", "faces.sface"]  # fmt: skip
 
 
 def imports():
