@@ -29,7 +29,6 @@ CASES = {
         f"estimators.{name}, MNIST, 50 components",
         mnist_components,
         {who: functools.partial(_entry, name, who) for who in (OURS, "jaxface's function")},
-        "0.91" if name == "SVC" else "",
     )
     for name in _PAIRS
 }

@@ -24,6 +24,5 @@ class Case:
     title: str
     load: Callable[[Any], Any]  # from a `data.Source`
     contestants: Mapping[str, Callable[[Any], Entry]]
-    target: str = ""  # must / aim
     accelerator: bool = False
     is_process: bool = False  # whose memory is to be measured, in place of the caller's

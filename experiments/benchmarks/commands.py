@@ -90,11 +90,10 @@ def _case(
     command: str,
     load: Callable[[Source], io.Dataset] = _orl,
     peers: dict[str, list[str]] | None = None,
-    target: str = "",
 ) -> Case:
     arguments = {OURS: ["-m", "jaxface", *command.split()]} | (peers or {})
     entries = {who: functools.partial(_process, words) for who, words in arguments.items()}
-    return Case(f"jaxface {title}", load, entries, target, is_process=True)
+    return Case(f"jaxface {title}", load, entries, is_process=True)
 
 
 _TRAIN, _MODEL = "train photos --model=new.npz", " --model=trained.npz"
@@ -113,7 +112,7 @@ _ALBUM_COMMANDS = {
 }
 CASES = {
     "command_train_tiny": _case("train, 9 photos", _TRAIN, _nine_photos, _SCRIPT),
-    "command_train": _case("train, ORL", _TRAIN, _orl, _SCRIPT, "0.5 / 1"),
+    "command_train": _case("train, ORL", _TRAIN, _orl, _SCRIPT),
     "command_train_lfw": _case("train, LFWcrop, 3,595 photos", _TRAIN, Source.lfw, _SCRIPT),
     "command_predict": _case(
         "predict, one photo",
@@ -141,6 +140,6 @@ CASES = {
         for size, load in _ALBUMS.items()
         for name, command in _ALBUM_COMMANDS.items()
     },
-    "command_help": _case("--help", "--help", target="0.3 s"),
-    "command_demo": _case("demo", "demo", target="20 s"),
+    "command_help": _case("--help", "--help"),
+    "command_demo": _case("demo", "demo"),
 }

@@ -86,24 +86,20 @@ def _embeddings(source: Source) -> np.ndarray:
     return (z / 8).reshape(256, 2, -1, 64).astype(np.float32)
 
 
-def _search_case(title: str, load: Any, target: str, **grid: list[Any]) -> Case:
-    return Case(
-        title, load, {who: functools.partial(_search, who, grid) for who in (OURS, *PEERS)}, target
-    )
+def _search_case(title: str, load: Any, **grid: list[Any]) -> Case:
+    return Case(title, load, {who: functools.partial(_search, who, grid) for who in (OURS, *PEERS)})
 
 
 CASES = {
     "search_orl": _search_case(
         "Search, ORL, 5 sizes x 4 C x 5 folds",
         Source.orl,
-        "10 / 30",
         components=[10, 20, 40, 60, 80],
         c=[0.01, 0.1, 1, 10],
     ),
     "search_satimage": _search_case(
         "Search, satimage, 4 C x 4 gamma x 5 folds",
         lambda source: source.libsvm("satimage.scale"),
-        "3 / 8",
         c=[0.1, 1, 10, 100],
         gamma=[0.03, 0.1, 0.3, 1],
     ),
@@ -111,6 +107,5 @@ CASES = {
         "Value and gradient of 256 episodes, 5-way, 5-shot",
         _embeddings,
         {who: functools.partial(_episodes, who) for who in (OURS, "qpax")},
-        "3 / 10",
     ),
 }

@@ -95,16 +95,15 @@ def _from_file(who: str, data: Split) -> Entry:
     return Entry(fit, lambda variances: {"variance kept": float(np.sum(variances))})
 
 
-def _case(title: str, entry: Any, load: Any, target: str, peers: tuple[str, ...]) -> Case:
-    return Case(title, load, {who: functools.partial(entry, who) for who in (OURS, *peers)}, target)
+def _case(title: str, entry: Any, load: Any, peers: tuple[str, ...]) -> Case:
+    return Case(title, load, {who: functools.partial(entry, who) for who in (OURS, *peers)})
 
 
-def _device_case(title: str, entry: Any, target: str) -> Case:
+def _device_case(title: str, entry: Any) -> Case:
     return Case(
         title,
         Source.mnist,
         {OURS: functools.partial(entry, OURS, place=jax.device_put)},
-        target,
         True,
     )
 
@@ -123,62 +122,55 @@ def _embeddings(source: Source) -> Split:
 
 
 CASES = {
-    "pca_orl": _case("PCA, ORL, 200 x 10,304", _pca, Source.orl, "3 / 5", _PCA_PEERS),
-    "pca_mnist": _case("PCA, MNIST", _pca, Source.mnist, "1 / 2", _PCA_PEERS[::3]),
-    "pca_large": _case("PCA, 3,595 x 4,096 (LFWcrop)", _pca, _lfw_pixels, "", _PCA_PEERS[:2]),
-    "pca_tiny": _case("PCA, 150 x 4", _pca, Source.tiny, "", _PCA_PEERS[::3]),
+    "pca_orl": _case("PCA, ORL, 200 x 10,304", _pca, Source.orl, _PCA_PEERS),
+    "pca_mnist": _case("PCA, MNIST", _pca, Source.mnist, _PCA_PEERS[::3]),
+    "pca_large": _case("PCA, 3,595 x 4,096 (LFWcrop)", _pca, _lfw_pixels, _PCA_PEERS[:2]),
+    "pca_tiny": _case("PCA, 150 x 4", _pca, Source.tiny, _PCA_PEERS[::3]),
     "pca_wide": _case(
         "PCA, 2,000 x 10,304 (ten times ORL)",
         _pca,
         lambda s: s.blobs([50] * 40, 10_304, 0.5),
-        "",
         _PCA_PEERS[::3],
     ),
     "pca_tall": _case(
-        "PCA, 600,000 x 300", _pca, lambda s: s.blobs([6000] * 100, 300, 0.5), "", _PCA_PEERS[::3]
+        "PCA, 600,000 x 300", _pca, lambda s: s.blobs([6000] * 100, 300, 0.5), _PCA_PEERS[::3]
     ),
-    "softmax_mnist": _case("Softmax, MNIST", _softmax, Source.mnist, "4 / 10", _SOFTMAX_PEERS),
+    "softmax_mnist": _case("Softmax, MNIST", _softmax, Source.mnist, _SOFTMAX_PEERS),
     "softmax_1000": _case(
-        "Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, "2 / 4", _SOFTMAX_PEERS
+        "Softmax, 20,000 x 512, 1,000 classes", _softmax, _embeddings, _SOFTMAX_PEERS
     ),
-    "softmax_orl": _case("Softmax, ORL pixels", _softmax, Source.orl, "4 / 20", _SOFTMAX_PEERS),
+    "softmax_orl": _case("Softmax, ORL pixels", _softmax, Source.orl, _SOFTMAX_PEERS),
     "softmax_satimage": _case(
-        "Softmax, satimage", _softmax, lambda s: s.libsvm("satimage.scale"), "", _SOFTMAX_PEERS
+        "Softmax, satimage", _softmax, lambda s: s.libsvm("satimage.scale"), _SOFTMAX_PEERS
     ),
-    "softmax_tiny": _case(
-        "Softmax, 3 classes x 50, D = 4", _softmax, Source.tiny, "", _SOFTMAX_PEERS
-    ),
+    "softmax_tiny": _case("Softmax, 3 classes x 50, D = 4", _softmax, Source.tiny, _SOFTMAX_PEERS),
     "softmax_yale": _case(
-        "Softmax, Yale B pixels, 1,520 x 1,024", _softmax, _yale_pixels, "", _SOFTMAX_PEERS
+        "Softmax, Yale B pixels, 1,520 x 1,024", _softmax, _yale_pixels, _SOFTMAX_PEERS
     ),
     "softmax_tall": _case(
         "Softmax, 600,000 x 80, 6 classes",
         _softmax,
         lambda s: s.blobs([100_000] * 6, 80, 0.2),
-        "",
         _SOFTMAX_PEERS,
     ),
     "softmax_separable": _case(
         "Softmax, 12,000 x 384, 300 separable classes",
         _softmax,
         lambda s: s.blobs([40] * 300, 384, 0.4),
-        "",
         _SOFTMAX_PEERS,
     ),
     "softmax_path": _case(
         "Softmax, ten C x five folds, Yale B, 100 components",
         _path,
         lambda s: reduced(_yale_pixels(s), 100),
-        "4 / 10",
         _SOFTMAX_PEERS[:2],
     ),
     "pca_memory_map": _case(
         "PCA, 1,200,000 x 784 bytes in a memory map",
         _from_file,
         Source.mnist,
-        "5 / 15",
         ("IncrementalPCA",),
     ),
-    "device_softmax": _device_case("Softmax, MNIST", _softmax, "150 / 50 ms"),
-    "device_pca": _device_case("PCA, MNIST", _pca, "15 / 8 ms"),
+    "device_softmax": _device_case("Softmax, MNIST", _softmax),
+    "device_pca": _device_case("PCA, MNIST", _pca),
 }

@@ -57,21 +57,19 @@ def _open_set(splits: Splits) -> Entry:
     )
 
 
-def _accuracy_case(title: str, load: Any, photos: int, repeats: int, target: str = "") -> Case:
+def _accuracy_case(title: str, load: Any, photos: int, repeats: int) -> Case:
     entries = {who: functools.partial(_recognise, who) for who in (OURS, "Eigen", "Fisher", "LBPH")}
     title = f"Train and predict, {title}, {photos} photos a person, {repeats} split" + "s" * (
         repeats > 1
     )
-    return Case(
-        title, lambda source: _splits(load(source), photos, repeats, source.seed), entries, target
-    )
+    return Case(title, lambda source: _splits(load(source), photos, repeats, source.seed), entries)
 
 
 CASES = {
     "faces_orl_3": _accuracy_case("ORL", lambda _: io.load_orl(), 3, 5),
     "faces_orl_5": _accuracy_case("ORL", lambda _: io.load_orl(), 5, 5),
     "faces_yale": _accuracy_case("Yale B", Source.yale, 10, 2),
-    "faces_lfw": _accuracy_case("LFWcrop", Source.lfw, 10, 2, "2 / 5 against LBPH"),
+    "faces_lfw": _accuracy_case("LFWcrop", Source.lfw, 10, 2),
     "faces_strangers": Case(
         "ORL, 30 enrolled and 10 strangers, 10 draws", _strangers, {OURS: _open_set}
     ),

@@ -84,10 +84,10 @@ def _entry(who: str, kernel: str, c: float, strategy: str, data: Split) -> Entry
     )
 
 
-def _case(title: str, load: Any, target: str, kernel: str = "rbf", strategy: str = "ovo") -> Case:
+def _case(title: str, load: Any, kernel: str = "rbf", strategy: str = "ovo") -> Case:
     c = 10.0 if kernel == "rbf" else 1.0
     entries = {who: functools.partial(_entry, who, kernel, c, strategy) for who in (OURS, *PEERS)}
-    return Case(f"SVM, {title}", load, entries, target)
+    return Case(f"SVM, {title}", load, entries)
 
 
 def _protocol(who: str, data: Split) -> Entry:
@@ -214,60 +214,50 @@ def _on_device(fused: bool, kernel: str, data: Split) -> Entry:
     return Entry(functools.partial(svm.fit, x, svm.class_layout(data.y), **options), entry.judge)
 
 
-def _device_case(title: str, load: Any, target: str, kernel: str = "rbf") -> Case:
+def _device_case(title: str, load: Any, kernel: str = "rbf") -> Case:
     entries = {
         name: functools.partial(_on_device, name != OURS, kernel)
         for name in (OURS, "jaxface, fused")
     }
-    return Case(f"SVM, {title}", load, entries, target, accelerator=True)
+    return Case(f"SVM, {title}", load, entries, accelerator=True)
 
 
 CASES = {
-    "svm_orl": _case(
-        "ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "2 / 4", "linear"
-    ),
+    "svm_orl": _case("ORL, 50 components, linear", lambda s: reduced(s.orl(), 50), "linear"),
     "svm_300": _case(
         "300 classes x 20, D = 128, linear",
         lambda s: s.blobs([20] * 300, 128, 0.5),
-        "2.5 / 5",
         "linear",
     ),
     "svm_protocol": Case(
         "SVM, the classic protocol's ten fits on 0..255 pixels",
         lambda s: reduced(s.orl(top=255), 96),
         {who: functools.partial(_protocol, who) for who in (OURS, *PEERS)},
-        "20 / 100",
     ),
-    "svm_mnist_50": _case("MNIST, 50 components", mnist_components, "4 / 8"),
-    "svm_mnist_784": _case("MNIST, 784 pixels", Source.mnist, "2 / 4"),
-    "svm_mnist_linear": _case("MNIST, 50 components, linear", mnist_components, "2 / 5", "linear"),
-    "svm_lfw": _case("LFWcrop, 150 whitened components", lfw_components, "1.5 / 4"),
-    "svm_lfw_ovr": _case("LFWcrop, one-vs-rest", lfw_components, "5 / 15", strategy="ovr"),
-    "svm_satimage": _case("satimage", lambda s: s.libsvm("satimage.scale"), "1.5 / 3"),
-    "svm_svmguide1": _case(
-        "svmguide1, scaled", lambda s: s.libsvm("svmguide1", rescale=True), "1.5 / 3"
-    ),
-    "svm_skewed": _case(
-        "3,951 skewed classes, 13,320 x 512, linear", Source.skewed, "3 / 10", "linear"
-    ),
-    "svm_noisy": _case("four noisy digits, 23,372 x 784", Source.noisy_digits, ""),
+    "svm_mnist_50": _case("MNIST, 50 components", mnist_components),
+    "svm_mnist_784": _case("MNIST, 784 pixels", Source.mnist),
+    "svm_mnist_linear": _case("MNIST, 50 components, linear", mnist_components, "linear"),
+    "svm_lfw": _case("LFWcrop, 150 whitened components", lfw_components),
+    "svm_lfw_ovr": _case("LFWcrop, one-vs-rest", lfw_components, strategy="ovr"),
+    "svm_satimage": _case("satimage", lambda s: s.libsvm("satimage.scale")),
+    "svm_svmguide1": _case("svmguide1, scaled", lambda s: s.libsvm("svmguide1", rescale=True)),
+    "svm_skewed": _case("3,951 skewed classes, 13,320 x 512, linear", Source.skewed, "linear"),
+    "svm_noisy": _case("four noisy digits, 23,372 x 784", Source.noisy_digits),
     "svm_overlap": _case(
-        "two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25), ""
+        "two overlapping classes, 24,000 x 30", lambda s: s.blobs([12_000] * 2, 30, 0.25)
     ),
-    "svm_tiny": _case("3 classes x 50, D = 4", Source.tiny, ""),
+    "svm_tiny": _case("3 classes x 50, D = 4", Source.tiny),
     "svm_400": _case(
         "400 classes x 5, D = 60, linear (ten times ORL)",
         lambda s: s.blobs([5] * 400, 60, 1.0),
-        "",
         "linear",
     ),
-    "svm_letters": _case("30 classes x 450, D = 20", lambda s: s.blobs([450] * 30, 20, 0.9), ""),
+    "svm_letters": _case("30 classes x 450, D = 20", lambda s: s.blobs([450] * 30, 20, 0.9)),
     "svm_uneven": _case(
         "7 uneven classes, 44,000 x 54 (ten times satimage)",
         lambda s: s.blobs([16_000, 14_000, 6000, 4000, 2000, 1500, 500], 54, 0.5),
-        "",
     ),
-    "svm_wide": _case("two classes, 6,000 x 1,500", lambda s: s.blobs([3000] * 2, 1500, 0.05), ""),
+    "svm_wide": _case("two classes, 6,000 x 1,500", lambda s: s.blobs([3000] * 2, 1500, 0.05)),
     "svm_probability": Case(
         "SVM with probabilities, satimage",
         lambda s: s.libsvm("satimage.scale"),
@@ -282,12 +272,8 @@ CASES = {
     "one_class_mnist": _novelty_case("MNIST's components", mnist_components, 30_000, 0.1),
     "mesh_small": _spread_case("300 x 20", lambda s: s.blobs([20] * 300, 128, 0.5), "linear"),
     "mesh_large": _spread_case("MNIST, 50 components", mnist_components, "rbf"),
-    "device_mnist_50": _device_case("MNIST, 50 components", mnist_components, "65 / 30 ms"),
-    "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist, "400 / 120 ms"),
-    "device_100": _device_case(
-        "100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5), "6 / 2 ms"
-    ),
-    "device_1000": _device_case(
-        "1,000 classes x 10", lambda s: s.blobs([10] * 1000, 128, 0.5), "50 / 15 ms"
-    ),
+    "device_mnist_50": _device_case("MNIST, 50 components", mnist_components),
+    "device_mnist_784": _device_case("MNIST, 784 pixels", Source.mnist),
+    "device_100": _device_case("100 classes x 20", lambda s: s.blobs([20] * 100, 128, 0.5)),
+    "device_1000": _device_case("1,000 classes x 10", lambda s: s.blobs([10] * 1000, 128, 0.5)),
 }

@@ -129,15 +129,6 @@ def as_rows(
     return as_floats(x, name) if convert or not isinstance(x, np.ndarray) else x
 
 
-def cast_floats(tree: Any, dtype: np.dtype) -> Any:
-    """Returns a pytree with its floating-point leaves on the default device, in `dtype`."""
-
-    def convert(leaf: AnyArray) -> AnyArray:
-        return jax.device_put(cast(leaf, dtype)) if leaf.dtype.kind == "f" else leaf
-
-    return jax.tree.map(convert, tree)
-
-
 def placed_unless_rounded(values: AnyArray) -> AnyArray:
     """Returns host values as a JAX array, unless JAX would round them."""
     is_exact = not isinstance(values, jax.Array) and values.dtype == working_dtype(values)
