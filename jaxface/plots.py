@@ -93,7 +93,7 @@ def naming(
     bottom = min(axes.get_ylim()[0], 90)
     axes.set(xlim=(0, 100), ylim=(bottom, 100 + (100 - bottom) / 40))
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    axes.legend()
     return figure
 
 

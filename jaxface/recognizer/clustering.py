@@ -6,7 +6,7 @@ from jaxface.recognizer import similarity
 
 # Groups are one person if their faces' mean cosine passes this. Among more faces than the usual
 # number, everybody has closer lookalikes, and it rises with the logarithm.
-_JOINING_LEVEL, _USUAL_FACES, _RISE = 0.45, 2000, 0.02
+_JOINING_LEVEL, _USUAL_FACES, _RISE = 0.48, 2000, 0.02
 _FACES_AT_ONCE = 8000  # SciPy holds all their distances twice, which is half a gigabyte.
 
 

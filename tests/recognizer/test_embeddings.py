@@ -126,7 +126,7 @@ def test_clusters_are_scipys_and_survive_batches(monkeypatch):
     groups = clustering.cluster(x, [])
     tree = hierarchy.linkage(x, "average", "cosine")
     assert same_groups(groups, people) and same_groups(
-        groups, hierarchy.fcluster(tree, 0.55, "distance")
+        groups, hierarchy.fcluster(tree, 0.52, "distance")
     )
     monkeypatch.setattr(clustering, "_FACES_AT_ONCE", 40)
     assert same_groups(groups := clustering.cluster(x, [embeddings([3, 3], 1)]), people)
