@@ -8,7 +8,9 @@ import pytest
 from jaxface import faces, io
 
 # The suite's time goes on compiling small programs, and LLVM's optimiser is a third of that.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Where XLA still has its older emitters, they compile sooner too.
+_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _EMITTERS)
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 
