@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxface import pca, softmax, svm
-from jaxface.recognizer import refits
 from jaxface.recognizer.extractors import EXTRACTORS
 from jaxface.recognizer.guard import MatchHeldOut
 from jaxface.recognizer.options import Options
+
+_USUAL_FITS = 16  # with those that validate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,18 +49,26 @@ def fit(
     people = int(y.max()) + 1
     if len(outsiders):
         rows, y = np.vstack([rows, outsiders]), np.append(y, [people] * len(outsiders))
-    on_one_gram_matrix = options.classifier == "svm" and not _components(rows, options)
-    if on_one_gram_matrix:
-        model, refit = refits.fit_svm(rows, y, options.c, options.make_kernel(), options.strategy)
+    if options.classifier == "svm" and not _components(rows, options):
+        # With no projection to learn, all the folds share one Gram matrix.
+        kernel, strategy = options.make_kernel(), options.strategy
+        prepared = svm.prepare(rows, y, kernel=kernel, strategy=strategy, solves=_USUAL_FITS)
+        whole = Pipeline(None, svm.solve(prepared, options.c))
+
+        def fit_fold(mask: np.ndarray) -> tuple[Pipeline, Any]:
+            model, held_out = svm.solve_fold(prepared, mask, c=options.c, warm_start=whole.model)
+            return Pipeline(None, model), held_out
+
+    else:
+        whole = _fit_afresh(rows, y, options, None)
+
+        def fit_fold(mask: np.ndarray) -> tuple[Pipeline, Any]:
+            return _fit_afresh(rows, y, options, mask), rows[mask == 0]
 
     def match_held_out(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mask = np.pad(mask, (0, len(outsiders)), constant_values=1)
-        if not on_one_gram_matrix:
-            return _fit_afresh(rows, y, options, mask).match(rows[mask == 0], people)
-        model, held_out = refit(mask)
-        return Pipeline(None, model).match(held_out, people)
+        fold, held_out = fit_fold(np.pad(mask, (0, len(outsiders)), constant_values=1))
+        return fold.match(held_out, people)
 
-    whole = Pipeline(None, model) if on_one_gram_matrix else _fit_afresh(rows, y, options, None)
     return whole, match_held_out
 
 
