@@ -22,6 +22,10 @@ _ALIGNMENT = 64
 _LEAST_PIECE = 64
 _ROWS_WORTH_A_THREAD = 1024
 
+# Until glibc has seen a block this large freed, it gives each temporary's pages back to the system,
+# and faulting them in again can double the time of a small call.
+np.empty(2**24, np.uint8)
+
 
 def device_of(rows: Any = None) -> Any:
     """Returns the device that work on these rows runs on: theirs, or else JAX's default."""
@@ -67,6 +71,11 @@ def rung(size: int, lowest: int, ratio: int = 2) -> int:
     while lowest < size:
         lowest *= ratio
     return lowest
+
+
+def slices(length: int, count: int) -> list[slice]:
+    """Cuts a range into `count` slices of about equal length."""
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
 def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int = 1) -> int:
@@ -120,8 +129,19 @@ def map_on_device(function: Callable[..., Any], parameters: Any, x: Any, chunk: 
 
 
 def to_device(x: AnyArray) -> jax.Array:
-    """Returns a result of `map_rows` as a JAX array."""
-    return jax.device_put(x) if isinstance(x, np.ndarray) else x
+    """Returns a result as a JAX array."""
+    if not isinstance(x, np.ndarray):
+        return x
+    if (sharding := _only_cpu()) is None:
+        return jax.device_put(x)
+    # This takes a third of the time. It commits the array, which is harmless with one device.
+    return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
+
+
+@functools.cache
+def _only_cpu() -> jax.sharding.Sharding | None:
+    device, *others = jax.devices()
+    return None if others or device.platform != "cpu" else jax.sharding.SingleDeviceSharding(device)
 
 
 def in_threads(

@@ -6,14 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxface._math.arrays import AnyArray, cast, working_dtype
+from jaxface._math.arrays import PLAIN, AnyArray, cast, working_dtype
 
 _MOST_FLAGS = 2**24  # A larger array is checked with no array of flags beside it.
 
 
 def is_traced(*trees: Any) -> bool:
     """Returns whether any leaf is being traced by jit, vmap or grad."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    for tree in trees:
+        if not isinstance(tree, PLAIN):
+            for leaf in jax.tree_util.tree_leaves(tree):
+                if isinstance(leaf, jax.core.Tracer):
+                    return True
+    return False
 
 
 def concrete(tree: Any) -> Any:
@@ -33,6 +38,8 @@ _identity = jax.jit(lambda value: value)
 
 def is_sharded(values: AnyArray) -> bool:
     """Returns whether an array is split over several devices."""
+    if isinstance(values, PLAIN):
+        return False
     if is_traced(values):
         return jax.typeof(values).sharding.mesh.size > 1
     return isinstance(values, jax.Array) and not values.sharding.is_fully_replicated
@@ -55,6 +62,8 @@ def to_host(values: Any, name: str) -> np.ndarray:
 
 def as_numbers(values: Any, name: str) -> AnyArray:
     """Returns real numbers in their own type: in NumPy unless traced or on other devices."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
     if hasattr(values, "toarray"):
         raise ValueError(f"{name} is sparse; pass {name}.toarray()")
     if isinstance(values, jax.Array) and not _is_on_host(values):
@@ -140,16 +149,15 @@ def require_finite(values: AnyArray, name: str = "x") -> None:
     if is_traced(values) or values.size == 0 or values.dtype.kind in "biu":
         return
     dtype = working_dtype(values)
-    with jax.ensure_compile_time_eval():
-        if isinstance(values, jax.Array):
-            if jax.device_get(jnp.isfinite(values).all()):
-                return
-        elif values.dtype == dtype and values.size < _MOST_FLAGS:
-            if np.isfinite(values).all():
-                return
-        elif max(float(values.max()), -float(values.min())) <= float(np.finfo(dtype).max):
-            return
-    raise ValueError(f"{name} contains NaN, infinity or values too large for {dtype}")
+    if not isinstance(values, PLAIN):
+        with jax.ensure_compile_time_eval():
+            is_finite = jax.device_get(jnp.isfinite(values).all())
+    elif values.dtype == dtype and values.size < _MOST_FLAGS:
+        is_finite = np.isfinite(values).all()
+    else:
+        is_finite = max(float(values.max()), -float(values.min())) <= float(np.finfo(dtype).max)
+    if not is_finite:
+        raise ValueError(f"{name} contains NaN, infinity or values too large for {dtype}")
 
 
 def as_positive(value: Any, name: str, *, allow_infinite: bool = False) -> AnyArray:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxface._host import inputs
+from jaxface._host import chunks, inputs
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 
@@ -40,7 +40,8 @@ class _WideLabels(np.ndarray):
 
 
 def _fit_jax(values: np.ndarray) -> bool:
-    return np.array_equal(values.astype(arrays.working_dtype(values)), values)
+    dtype = arrays.working_dtype(values)
+    return dtype == values.dtype or bool((values.astype(dtype) == values).all())
 
 
 def safe_from_jit(values: np.ndarray) -> np.ndarray:
@@ -86,7 +87,7 @@ def class_layout(y: Any) -> ClassLayout:
 
 def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the labels, the rows' codes and the counts. Small labels are counted, not sorted."""
-    if y.dtype.kind == "b" or not (len(y) > 1000 and 0 <= y.min() <= y.max() < len(y)):
+    if y.dtype.kind == "b" or not (len(y) and 0 <= y.min() <= y.max() < len(y)):
         return np.unique(y, return_inverse=True, return_counts=True)
     counts = np.bincount(y.astype(np.intp, copy=False))
     codes = (np.cumsum(counts > 0) - 1)[y]
@@ -161,7 +162,8 @@ def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
     classes = np.asarray(classes)
     narrowed, fits = classes.astype(arrays.working_dtype(classes)), _fit_jax(classes)
     if not (inputs.is_traced(codes) or inputs.is_sharded(codes)):
-        return jax.device_put(narrowed[np.asarray(codes)]) if fits else classes[np.asarray(codes)]
+        codes = np.asarray(codes)
+        return chunks.to_device(narrowed[codes]) if fits else classes[codes]
     if not fits:
         raise ValueError("labels beyond 32 bits need jax_enable_x64 under jit or on sharded rows")
     return jnp.asarray(narrowed)[codes]

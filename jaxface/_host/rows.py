@@ -26,12 +26,6 @@ def runs_here(*values: Any) -> bool:
     return arrays.namespace(*values) is np and chunks.on_cpu()
 
 
-def _slices(length: int, count: int) -> list[slice]:
-    return [
-        slice(*ends) for ends in itertools.pairwise(length * i // count for i in range(count + 1))
-    ]
-
-
 def _in_threads(function: Callable[[Any], Any], items: Any, most: int | None = None) -> list[Any]:
     # Overflow and NaN show in the results, and each thread has its own setting for the warnings.
     return threads.map_in_threads(np.errstate(all="ignore")(function), items, most)
@@ -72,8 +66,8 @@ class HostRows:
         bytes_each = length * bytes_a_row + 2 * self.dtype.itemsize * self.width * features
         count = threads.running(count, bytes_each, self.budget) if count > 1 else 1
         each = -(-rows // (length * count))
-        pieces = _slices(rows, min(max(each, 1) * count, max(rows, 1)))
-        return [pieces[share] for share in _slices(len(pieces), count)]
+        pieces = chunks.slices(rows, min(max(each, 1) * count, max(rows, 1)))
+        return [pieces[share] for share in chunks.slices(len(pieces), count)]
 
     @property
     def is_small(self) -> bool:
@@ -152,11 +146,11 @@ class HostRows:
             return a @ b
         result = np.empty((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
         if a.ndim == 3:
-            parts = [(a[s], b[s], result[s]) for s in _slices(len(a), count)]
+            parts = [(a[s], b[s], result[s]) for s in chunks.slices(len(a), count)]
         elif len(a) > b.shape[1]:
-            parts = [(a[s], b, result[s]) for s in _slices(len(a), count)]
+            parts = [(a[s], b, result[s]) for s in chunks.slices(len(a), count)]
         else:
-            parts = [(a, b[:, s], result[:, s]) for s in _slices(b.shape[1], count)]
+            parts = [(a, b[:, s], result[:, s]) for s in chunks.slices(b.shape[1], count)]
         _in_threads(lambda part: np.matmul(*part), parts)
         return result
 
@@ -164,7 +158,7 @@ class HostRows:
         # Each thread takes some columns, and holds a whole product until they are added up.
         wanted = min(self._threads_for(a.size * len(a) // 2), -(-a.shape[1] // _SHORTEST_CHUNK))
         count = threads.running(wanted, 4 * len(a) ** 2 * a.itemsize, self.budget)
-        parts = _in_threads(lambda s: a[:, s] @ a[:, s].T, _slices(a.shape[1], count))
+        parts = _in_threads(lambda s: a[:, s] @ a[:, s].T, chunks.slices(a.shape[1], count))
         return functools.reduce(_add, parts)
 
 

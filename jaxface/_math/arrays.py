@@ -10,6 +10,8 @@ from jax import lax
 
 # A NumPy array, a JAX array or a tracer.
 AnyArray = Any
+# Testing for these first saves flattening pytrees, which is much of the time of a small call.
+PLAIN = (np.ndarray, np.generic, int, float, type(None))
 
 
 def namespace(*trees: Any) -> Any:
@@ -18,16 +20,16 @@ def namespace(*trees: Any) -> Any:
     A function written against it runs on the host with nothing to compile, and also under a trace.
     """
     for tree in trees:
-        if not isinstance(tree, np.ndarray | np.generic) and any(
-            isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)
-        ):
-            return jnp
+        if not isinstance(tree, PLAIN):
+            for leaf in jax.tree_util.tree_leaves(tree):
+                if not isinstance(leaf, PLAIN) and isinstance(leaf, jax.Array):
+                    return jnp
     return np
 
 
 def working_dtype(x: AnyArray) -> np.dtype:
     """Returns the dtype that JAX computes `x` in."""
-    return np.dtype(jax.dtypes.canonicalize_dtype(x.dtype))
+    return jax.dtypes.canonicalize_dtype(x.dtype)
 
 
 def cast(values: AnyArray, dtype: np.dtype) -> AnyArray:

@@ -18,6 +18,7 @@ from jaxface.svm.families import all_pairs, pair_number
 _MOST_DENSE_CLASSES, _MOST_DENSE_CLASSES_IN_NUMPY = 12, 5
 _DEAL = 32
 _HARMLESS_SUM = 2000  # of a class's alphas, in float32
+_HARMLESS_PADDING = 24  # rows, which cost less than another group would
 _CACHED_FLOATS = 2**17
 
 Values = Callable[[AnyArray], AnyArray]  # stored vectors [n, ...] -> their kernel values [n, M]
@@ -71,6 +72,18 @@ def size_groups(counts: Any) -> tuple[tuple[int, int], ...]:
     return tuple(groups)
 
 
+def _tight_groups(counts: np.ndarray) -> tuple[tuple[int, int], ...]:
+    """Returns `size_groups` for NumPy, whose shapes are free to change, so it pads very little."""
+    groups: list[tuple[int, int]] = []
+    for size, same in itertools.groupby(np.sort(counts)[::-1].tolist()):
+        members = len(list(same))
+        if groups and members * (groups[-1][1] - size) <= _HARMLESS_PADDING:
+            groups[-1] = (groups[-1][0] + members, groups[-1][1])
+        else:
+            groups.append((members, size))
+    return tuple(groups)
+
+
 def _duels_in(order: AnyArray, dtype: np.dtype) -> Duels:
     xp, a, b = namespace(order), order[:, None], order
     numbers = pair_number(xp.minimum(a, b), xp.maximum(a, b), len(order))
@@ -91,10 +104,8 @@ def arrange(model: Any, kernel: kernels.Kernel, vectors: AnyArray) -> Evaluator:
     duels: Any
     groups, is_long = model.groups if classes else (), True
     if xp is np and classes > _MOST_DENSE_CLASSES_IN_NUMPY and model.weights is None:
-        # NumPy's shapes are free to change, so its groups need no padding.
-        sizes = np.sort(model.support_counts)[::-1].tolist()
-        groups = tuple((len(list(same)), size) for size, same in itertools.groupby(sizes))
-        is_long = abs(coef).max(initial=0) * sizes[0] > _HARMLESS_SUM
+        groups = _tight_groups(model.support_counts)
+        is_long = abs(coef).max(initial=0) * groups[0][1] > _HARMLESS_SUM
     if groups and model.weights is None and len(vectors):
         counts = model.support_counts
         duels = _duels_in(xp.argsort(-counts, stable=True).astype(np.int32), coef.dtype)
@@ -118,7 +129,7 @@ def _spans(groups: tuple[tuple[int, int], ...]) -> list[tuple[slice, int]]:
 
 
 def _group(model: Any, vectors: AnyArray, duels: Duels, members: slice, size: int) -> _Terms:
-    xp, counts, own = namespace(model), model.support_counts, duels.order[members, None]
+    xp, counts, own = namespace(duels.order), model.support_counts, duels.order[members, None]
     real = xp.arange(size) < counts[own]
     rows = xp.where(real, (counts.cumsum() - counts)[own] + xp.arange(size), 0)
     lines = xp.minimum(duels.order - (duels.order > own), len(counts) - 2)
@@ -135,9 +146,11 @@ def _values_against(evaluator: Evaluator, x: AnyArray) -> Values:
 
 def _dense_sums(terms: _Terms, values_of: Values, columns: Any) -> AnyArray:
     """Returns [P, M]. NumPy takes a tile of the stored rows at a time, to stay in the cache."""
-    if namespace(terms) is not np or len(terms.vectors) * columns <= _CACHED_FLOATS:
+    if namespace(*terms) is not np or len(terms.vectors) * columns <= _CACHED_FLOATS:
         return matmul(terms.coef, values_of(terms.vectors))
-    tile = max(_CACHED_FLOATS // columns, 128)
+    # Long rows need tall tiles, since each product copies its operands.
+    tile = max(_CACHED_FLOATS // columns, 128, min(terms.vectors[0].size, 1024))
+    tile = -(-len(terms.vectors) // -(-len(terms.vectors) // tile))
     tiles = (slice(start, start + tile) for start in range(0, len(terms.vectors), tile))
     return sum(terms.coef[:, some] @ values_of(terms.vectors[some]) for some in tiles)
 
@@ -152,7 +165,7 @@ def _class_sums(evaluator: Evaluator, values_of: Values) -> AnyArray:
         return terms.coef, values.reshape(*terms.coef.shape[::2], values.shape[-1])
 
     parts = map(factors, evaluator.groups)
-    if (xp := namespace(evaluator)) is not np:
+    if (xp := namespace(evaluator.bias)) is not np:
         return xp.concatenate([matmul(*part) for part in parts])
     sums, done = None, 0
     for alpha, values in parts:
@@ -202,7 +215,7 @@ def over_rivals(
         return function(table, rows)
 
     classes = len(duels.order)
-    if namespace(evaluator, x) is not np or classes**2 * len(x) <= _CACHED_FLOATS:
+    if namespace(evaluator.bias, x) is not np or classes**2 * len(x) <= _CACHED_FLOATS:
         return list(of(slice(None)))
     step = max(_CACHED_FLOATS // (classes * len(x)), 1)
     parts = [of(slice(start, start + step)) for start in range(0, classes, step)]

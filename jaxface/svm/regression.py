@@ -90,13 +90,15 @@ def fit_regression(
 
 def _centres_and_spreads(targets: AnyArray, weights: AnyArray, rows: SortedRows) -> Any:
     """Returns [T] each. Targets are centred before rounding, as rows are."""
-    weights = (
-        weights > 0 if inputs.is_traced(targets) or not inputs.is_traced(weights) else np.ones(1)
-    )
+    is_usable = inputs.is_traced(targets) or not inputs.is_traced(weights)
+    weights = weights > 0 if is_usable else np.ones(len(targets), bool)
     xp, targets = namespace(targets, weights), portable.stop_gradient(targets)
-    counted = xp.where(weights[:, None], targets, np.nan)
-    centres = xp.nanmedian(counted, axis=0)
-    spreads, rounded = xp.nanmedian(abs(counted - centres), axis=0), centres.astype(rows.dtype)
+
+    def median(values: AnyArray) -> AnyArray:
+        return xp.sort(xp.where(weights[:, None], values, np.inf), axis=0)[(weights.sum() - 1) // 2]
+
+    centres = median(targets)
+    spreads, rounded = median(abs(targets - centres)), centres.astype(rows.dtype)
     if rows.on_host and (np.spacing(abs(rounded)) > 1e-4 * spreads).any() and spreads.all():
         return centres.astype(float), np.maximum(spreads, 1)
     return rounded, xp.maximum(spreads, 1)

@@ -97,7 +97,8 @@ def _classifier(
 ) -> Model:
     stored = np.array(counts, np.int32)
     if kept is not None:
-        stored = np.diff(np.searchsorted(kept, stored.cumsum()), prepend=0).astype(np.int32)
+        ends = kept.searchsorted(np.array([0, *counts]).cumsum()).astype(np.int32)
+        stored = ends[1:] - ends[:-1]
     groups = margins.size_groups(stored) if strategy == "ovo" else ()
     own = {"classes": classes, "present": present, "support_counts": stored, "groups": groups}
     return Model(**fields, **own, strategy=strategy)
@@ -145,8 +146,9 @@ def solve(
     request = driver.Request(
         family, inputs.as_positive(tol, "tol"), checks.step_limit(max_steps), start
     )
-    weighted_so_far = (limit > 0).cumsum()[np.cumsum(layout.counts) - 1]
-    present = namespace(limit).diff(weighted_so_far, prepend=0) > 0
+    ends = np.array([0, *layout.counts]).cumsum()
+    weighted_before = ((is_weighted := limit > 0).cumsum() - is_weighted)[ends]
+    present = weighted_before[1:] > weighted_before[:-1]
     build = functools.partial(_classifier, layout.counts, prepared.strategy)
     model = driver.fit(rows, request, jax.tree_util.Partial(build, layout.classes, present), report)
     return checked(model)
@@ -199,11 +201,20 @@ def cross_validate(
 
     def run(fold: tuple[AnyArray, AnyArray]) -> list[Any]:
         model, results, (weights, held_out) = warm_start, [], fold
-        for c in cs:
-            model, x = solve_fold(
-                prepared, weights, c, held_out=held_out, warm_start=model, **options
-            )
+        for number, c in enumerate(cs):
+            if not (number and _is_below_bounds(prepared, model, weights, cs[number - 1], c)):
+                own = {"held_out": held_out, "warm_start": model}
+                model, x = solve_fold(prepared, weights, c, **own, **options)
             results.append(judge(model, x, held_out))
         return results
 
     return chunks.in_rounds(run, folds, together)
+
+
+def _is_below_bounds(prepared: Prepared, model: Any, fold: AnyArray, *cs: Any) -> bool:
+    """Returns whether a fold's model is known to touch no upper bound, and so suits all `cs`."""
+    if prepared.is_balanced or namespace(model.dual_coef, fold, cs) is not np:
+        return False
+    weights = prepared.sample_weight * fold * prepared.class_weight[prepared.layout.codes]
+    least_bound = min(cs) * weights[weights > 0].min()
+    return model.info.converged.all() and abs(model.dual_coef).max(initial=0) < 0.999 * least_bound

@@ -56,7 +56,14 @@ def scores(voter: Voter, x: AnyArray) -> AnyArray:
 
 
 def winners(voter: Voter, x: AnyArray) -> AnyArray:
-    return scores(voter, x).argmax(axis=1).astype(np.int32)
+    """Returns the argmax [M] of `scores`, by a shorter way."""
+    if (duels := voter.evaluator.duels) is None:
+        return scores(voter, x).argmax(axis=1).astype(np.int32)
+    if len(duels.order) == 2:
+        return (margins.margins(voter.evaluator, x)[0] < 0).astype(np.int32)
+    wins, total = margins.over_rivals(voter.evaluator, x, _tally)
+    contenders = namespace(total).where(wins == wins.max(axis=0), total, -np.inf)
+    return contenders[duels.rank].argmax(axis=0).astype(np.int32)
 
 
 def winners_and_margins(voter: Voter, x: AnyArray) -> AnyArray:

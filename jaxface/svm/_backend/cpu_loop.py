@@ -50,6 +50,12 @@ def _write(state: Array, start: Array, values: Array) -> Array:
     return lax.dynamic_update_slice_in_dim(state, values, start, 0, allow_negative_indices=False)
 
 
+def _kahan_difference(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
+    """Returns total - term and its lost digits. A class's terms pile up uncancelled."""
+    step = lost - term
+    return total + step, step - ((total + step) - total)
+
+
 class _OneProblem:
     """Reads and writes one problem of a batch. The state is every beta, gradient and step count.
 
@@ -89,8 +95,6 @@ class _OneProblem:
         return smo.Variables(position, *moving, *fixed, kernel)  # type: ignore[arg-type, call-arg]
 
     def sweep(self, function: Callable[[Array, Any], Any], value: Any) -> Any:
-        if self.width < STRETCH:
-            return function(jnp.int32(0), value)
         return lax.fori_loop(0, self.stretches, lambda i, v: function(i * self.width, v), value)
 
     def largest(self, state: Array, function: Callable[..., Array]) -> Array:
@@ -115,19 +119,8 @@ class _OneProblem:
 
         return self.sweep(move, state)
 
-    def iterate(self, state: Array, *limits: Array) -> tuple[Array, Array]:
-        if self.width == STRETCH:
-            return smo.iterate(smo.Access(self.largest, self.at, self.update), state, *limits)
-        own = self.variables(state, jnp.int32(0), self.width)
-        access = smo.whole_vectors(own, largest=_largest)
-        (beta, _), steps = smo.iterate(access, (own.beta, own.gradient), *limits)
-        return _write(state, self.offset, beta), steps
-
     def refresh(self, state: Array) -> Array:
-        """Sums the gradient anew, by Kahan's method, since a class's terms pile up uncancelled.
-
-        The lost digits are kept in the part of the state that the step count takes afterwards.
-        """
+        """Sums the gradient anew. Its lost digits lie where the step count will."""
 
         def write(state: Array, start: Array, total: Array, lost: Array) -> Array:
             sums, place = lax.optimization_barrier(jnp.stack([total, lost])), self.offset + start
@@ -141,9 +134,9 @@ class _OneProblem:
         def subtract_row(i: Array, state: Array) -> Array:
             def subtract(stretch: Array, state: Array) -> Array:
                 start = stretch * self.width
-                before, lost = (self.vector(state, which, start, self.width) for which in (1, 2))
-                term = lost - change * self.kernel(start, self.width, i)
-                return write(state, start, before + term, term - ((before + term) - before))
+                sums = (self.vector(state, which, start, self.width) for which in (1, 2))
+                term = change * self.kernel(start, self.width, i)
+                return write(state, start, *_kahan_difference(*sums, term))
 
             change = self.vector(state, 0, i, None) - self.vector(self.vectors, 2, i, None)
             change = lax.optimization_barrier(change)
@@ -152,25 +145,54 @@ class _OneProblem:
         return lax.fori_loop(0, self.runs.count, subtract_row, self.sweep(reset, state))
 
 
-def _solve_one(one: _OneProblem, state: Array) -> Array:
-    """Starts again from a fresh gradient until that, too, is within the tolerance."""
-    tol = lax.optimization_barrier(element(one.vectors, 6 * one.capacity + one.offset))
+def _with_restarts(
+    one: _OneProblem, refresh: Callable[[Any], Any], access: smo.Access, state: Any, tol: Array
+) -> tuple[Any, Array]:
+    """Runs SMO, and starts again from a fresh gradient until that, too, is within the tolerance."""
 
     def restart(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         state, steps, restarts, _ = loop
-        state = one.refresh(state)
+        aim = jnp.where(restarts == 0, smo.AIM * tol, tol)
         left = jnp.where(restarts < _MOST_RESTARTS, one.max_steps - steps, 0)
-        limits = (
-            jnp.where(restarts == 0, smo.AIM * tol, tol),
-            left,
-            jnp.clip(one.runs.count >> 1, 2, 16),
-        )
-        state, more = one.iterate(state, *limits)
+        burst = jnp.clip(one.runs.count >> 1, 2, 16)
+        state, more = smo.iterate(access, refresh(state), aim, left, burst)
         return state, steps + more, restarts + 1, more > 0
 
     start = state, jnp.int32(0), jnp.int32(0), jnp.bool_(True)
-    state, steps, _, _ = lax.while_loop(lambda loop: loop[3], restart, start)
+    return lax.while_loop(lambda loop: loop[3], restart, start)[:2]
+
+
+def _solve_long(one: _OneProblem, state: Array) -> Array:
+    tol = lax.optimization_barrier(element(one.vectors, 6 * one.capacity + one.offset))
+    access = smo.Access(one.largest, one.at, one.update)
+    state, steps = _with_restarts(one, one.refresh, access, state, tol)
     return _write(state, 2 * one.capacity + one.offset, steps[None].astype(state.dtype))
+
+
+def _solve_short(one: _OneProblem, vectors: Array) -> Array:
+    """Takes [7, width], and returns [3, width]. It is quickest in small arrays of its own."""
+    beta, linear, origin, lower, upper, diagonal, tol = vectors
+    width, count = len(beta), one.runs.count
+
+    def copy_row(i: Array, matrix: Array) -> Array:
+        return _write(matrix, i, one.kernel(jnp.int32(0), width, i)[None])
+
+    matrix = lax.fori_loop(0, count, copy_row, jnp.zeros((width, width), beta.dtype))
+    row = functools.partial(element, matrix)
+
+    def refresh(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        change = lax.optimization_barrier(state[0] - origin)
+
+        def subtract_row(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            return _kahan_difference(*sums, element(change, i) * row(i))
+
+        return state[0], lax.fori_loop(0, count, subtract_row, (linear, 0 * linear))[0]
+
+    position = jnp.arange(width, dtype=jnp.int32)
+    fixed = smo.Variables(position, beta, linear, lower, upper, diagonal, row)
+    access = smo.whole_vectors(fixed, largest=_largest)
+    state, steps = _with_restarts(one, refresh, access, (beta, linear), tol[0])
+    return jnp.stack([*state, jnp.full(width, steps, beta.dtype)])
 
 
 @jax.jit(static_argnames="width")
@@ -180,15 +202,15 @@ def _in_turn(batch: Batch, width: int) -> Array:
 
     def solve_in_place(number: Array, state: Array) -> Array:
         places = columns(batch.places, number, 1)[:, 0]
-        return _solve_one(_OneProblem(batch, places[0], places, width), state)
+        return _solve_long(_OneProblem(batch, places[0], places, width), state)
 
     def solve_a_copy(number: Array, state: Array) -> Array:
         places = columns(batch.places, number, 1)[:, 0]
-        own = batch._replace(vectors=columns(batch.vectors, places[0], width))
-        solved = _solve_one(_OneProblem(own, 0, places, width), own.vectors[:3].ravel())
-        return lax.dynamic_update_slice_in_dim(state, solved.reshape(3, -1), places[0], axis=1)
+        one = _OneProblem(batch, places[0], places, width)
+        solved = _solve_short(one, columns(batch.vectors, places[0], width))
+        return lax.dynamic_update_slice_in_dim(state, solved, places[0], axis=1)
 
-    if width < STRETCH:  # A short problem is quickest in small arrays of its own.
+    if width < STRETCH:
         return lax.fori_loop(0, batch.header[0], solve_a_copy, batch.vectors[:3])
     return lax.fori_loop(0, batch.header[0], solve_in_place, batch.vectors[:3].ravel())
 

@@ -72,7 +72,7 @@ def _on_host(
         return run(slice(None))
     budget, bytes_a_row = chunks.memory_budget(budget), 3 * (floats + x.shape[1]) * dtype.itemsize
     # Narrow products are slow, but so are temporaries that outgrow the cache.
-    in_cache = max(2**18 // stored, 512) if stored else max(2**18 // (floats + x.shape[1]), 64)
+    in_cache = max(2**18 // stored, 1024) if stored else max(2**18 // (floats + x.shape[1]), 64)
     wanted = min(max(2**21 // floats, 32), in_cache)
     together = threads.running(len(x) // 4 + 1, 4 * bytes_a_row, budget)
     length = max(min(wanted, budget // (together * bytes_a_row)), 1)

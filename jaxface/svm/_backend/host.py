@@ -23,7 +23,7 @@ from jaxface.svm.pairs import Solved, Task
 
 Report = Callable[[float], Any]  # It is told the share of a solve that has just been done.
 
-_LEAST_JOB_WORK, _MOST_JOB_WORK = 1.2e5, 2e7
+_LEAST_JOB_WORK, _MOST_JOB_WORK = 4e5, 2e7
 _JOB_VARIABLES, _JOB_FLOATS = 2**16, 2**22
 _LARGEST_TRIED_WHOLE = 6144
 _LEAST_CACHED_ROWS = 512  # With fewer for each, more threads gain nothing.
@@ -165,7 +165,7 @@ class Runner:
         work = float(buckets.work_of(sizes).sum())
         # Where there is plenty, several jobs a thread even out the differences between problems.
         parts = 1 if work < 2 * _LEAST_JOB_WORK else threads.workers()
-        parts = min(parts * (4 if work > 50 * _LEAST_JOB_WORK else 1), int(work / _LEAST_JOB_WORK))
+        parts = min(parts * (4 if work > 15 * _LEAST_JOB_WORK else 1), int(work / _LEAST_JOB_WORK))
         share = min(work / max(parts, 1), _MOST_JOB_WORK)
         floats = min(_JOB_FLOATS, self.schedule.memory_budget // 16)
         ends = {width: int((sizes > width).sum()) for width in self._short_widths()}
@@ -190,7 +190,7 @@ class Runner:
             for width, least in host_smo.SHORT_WIDTHS.items()
             if len(self.sizes) >= least
             and self.task.tol.dtype == np.float32
-            and np.count_nonzero((self.sizes <= width) & (self.sizes > width // 4)) >= least
+            and np.count_nonzero((self.sizes <= width) & (self.sizes > width // 2 - 9)) >= least
         ]
 
     def _own_matrices(self, posed: Posed) -> tuple[tuple[Any, Any, Any, Any], np.ndarray]:

@@ -12,7 +12,7 @@ from jaxface import kernels
 from jaxface._host import chunks, threads
 from jaxface._math import arrays
 from jaxface.svm._backend import host_smo
-from jaxface.svm.dual.gram import Gram
+from jaxface.svm.dual.gram import Computed, Gram
 
 _FLOATS_A_JOB = 2**18
 _FUNCTION_TILE = 256
@@ -36,7 +36,7 @@ def centred(
     An RBF's rows get two more columns, so that one product gives its exponents.
     """
     count, features = len(x if order is None else order), x.shape[1]
-    is_rbf = isinstance(kernel, kernels.RBF | _Gaussian)
+    is_rbf = isinstance(kernel, kernels.RBF | _Gaussian | _FarGaussian)
     rows, length = np.empty((count, features + 2 * is_rbf), dtype), _FLOATS_A_JOB // features + 1
     exact = np.result_type(x, offset, dtype)
 
@@ -58,18 +58,22 @@ class _Gaussian(kernels.Kernel):
     gamma: Any
     clips: bool
 
-    def __call__(self, a: Any, b: Any, b_norms: Any = None) -> np.ndarray:
+    def __call__(self, a: Any, b: Any, b_norms: Any = None, *, out: Any = None) -> np.ndarray:
         a = 2 * self.gamma * a
         a[..., -2:] = a[..., :-3:-1]
         exponents = a @ b.mT
-        return np.exp(np.minimum(exponents, 0) if self.clips else exponents, out=exponents)
+        exponents = np.minimum(exponents, 0, out=exponents) if self.clips else exponents
+        return np.exp(exponents, out=exponents if out is None else out)
 
     def rounding_scale(self, x: Any) -> np.ndarray:
         return kernels.RBF(self.gamma).rounding_scale(x)
 
 
-class _FarGaussian(_Gaussian):
+@dataclasses.dataclass(frozen=True)
+class _FarGaussian(kernels.Kernel):
     """An RBF from differences, for rows so far apart that even float64's products cancel."""
+
+    gamma: Any
 
     def __call__(self, a: Any, b: Any, b_norms: Any = None) -> np.ndarray:
         from scipy.spatial.distance import cdist
@@ -79,7 +83,7 @@ class _FarGaussian(_Gaussian):
         return np.exp(-self.gamma * cdist(a[:, :-2], b[:, :-2], "sqeuclidean"))
 
     def rounding_scale(self, x: Any) -> np.ndarray:
-        return np.sqrt(super().rounding_scale(x))
+        return np.sqrt(kernels.RBF(self.gamma).rounding_scale(x))
 
 
 @jax.jit
@@ -129,27 +133,32 @@ def on_host(kernel: kernels.Kernel, rows: np.ndarray) -> kernels.Kernel:
     kernel = jax.tree.map(rows.dtype.type, kernel)
     if isinstance(kernel, kernels.RBF):
         farthest = -2 * kernel.gamma * rows[:, -1].min(initial=0)
-        is_far = rows.dtype == np.float64 and farthest > _FAR_EXPONENT
-        return (_FarGaussian if is_far else _Gaussian)(
-            kernel.gamma, clips=not farthest < _SAFE_EXPONENT
-        )
+        if rows.dtype == np.float64 and farthest > _FAR_EXPONENT:
+            return _FarGaussian(kernel.gamma)
+        return _Gaussian(kernel.gamma, clips=not farthest < _SAFE_EXPONENT)
     return kernel
+
+
+def write_block(out: np.ndarray, gram: Gram, rows: Any, columns: Any) -> np.ndarray:
+    """Writes K[rows, columns] to `out`, and returns it. An RBF's exp hides the cost of that."""
+    if isinstance(gram, Computed) and isinstance(gram.kernel, _Gaussian):
+        return gram.kernel(gram.x[rows], gram.x[columns], out=out)
+    out[:] = gram.block(rows, columns)
+    return out
 
 
 def fill(matrix: np.ndarray, gram: Gram) -> None:
     """Writes the whole of a kernel matrix, computing only the tiles on and above its diagonal."""
     size = len(matrix)
     count = -(-size // (256 if gram.floats_per_row() < 256 else 512))
-    edges = [size * i // count for i in range(count + 1)]
-    strips = [slice(*ends) for ends in itertools.pairwise(edges)]
 
     def write(tile: tuple[slice, slice]) -> None:
-        matrix[tile] = values = gram.block(*tile)
+        values = write_block(matrix[tile], gram, *tile)
         if tile[0] != tile[1]:
             matrix[tile[::-1]] = values.T
 
-    tiles = list(itertools.combinations_with_replacement(strips, 2))
-    with threads.serial_blas(size > 64):
+    tiles = list(itertools.combinations_with_replacement(chunks.slices(size, count), 2))
+    with threads.serial_blas(size**2 * gram.floats_per_row() > 2**17):
         in_threads(write, tiles)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxface._host import chunks, precision
+from jaxface._host import chunks, precision, threads
 from jaxface.svm._backend import cpu_loop
 from jaxface.svm._backend.cpu_loop import STRETCH, Batch
 from jaxface.svm.dual import smo
@@ -19,11 +19,12 @@ from jaxface.svm.dual.problem import Problem
 
 MOST_STORED = 2**30 - 2 * STRETCH  # values in a matrix that is read in place
 # Problems of at most these sizes get a program of their own, if a fit has this many of them.
-SHORT_WIDTHS = {4: 20_000, 16: 400, 48: 4000}
+SHORT_WIDTHS = {4: 20_000, 24: 400, 48: 4000, 96: 2000}
 
 _LEAST_BUFFER = 2**26  # Its length is part of a program, but untouched pages cost nothing.
-_VARIABLES = 2**14  # in one call
+_VARIABLES = 3 * 2**13  # in one call
 _MOST_VALUES_REUSED = 2**23
+_WORK_WORTH_A_THREAD = 40_000  # in kernel values
 
 _compiling = threading.Lock()
 _spares: dict[np.dtype, collections.deque[np.ndarray]] = {}
@@ -70,8 +71,10 @@ def _program(dtype: np.dtype, length: int, width: int) -> Any:
     """Compiles ahead of time, so that a call runs at once even while a caller is being traced."""
     shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
     batch = Batch(*map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype)))
+    # At its highest level, LLVM unrolls a short loop before it can vectorise it.
+    options = {"xla_backend_optimization_level": 2} if width < STRETCH else {}
     with jax.default_device(precision.host_device()):
-        return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile()
+        return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile(options)
 
 
 def solve(
@@ -100,27 +103,32 @@ def solve(
     padded = -(-size // width) * width
     places = np.empty((6, count), np.int32)
     for row, values in zip(places, (STRETCH + corners, *runs, max_steps), strict=True):
-        row[:] = np.ravel(values)
+        row[:] = values
     # The results keep the vectors' order in memory, on which NumPy's later speed depends.
     beta, gradient = np.empty_like(vectors[1]), np.empty_like(vectors[1])
-    steps, packed = np.empty(count, np.int32), _scratch.vectors(dtype)
-    with jax.enable_x64(dtype == np.float64):
-        if precision.host_device() is None:
+    steps = np.empty(count, np.int32)
+    if precision.host_device() is None:
+        with jax.enable_x64(dtype == np.float64):
             return _on_default_device(buffer, stride, places, vectors, tol)
-        with _compiling:
-            program = _program(dtype, len(buffer), width)
-        for first in range(0, count, _VARIABLES // padded):
-            some = slice(first, first + _VARIABLES // padded)
-            taken = len(steps[some])
-            table = packed[:, : taken * padded].reshape(7, taken, padded)
-            table[:, :, size:], table[6, :, 0] = 0, tol
-            for row, values in zip(table[:6], vectors, strict=True):
-                row[:, :size] = values[some] if np.ndim(values) else values
-            own = np.empty((7, _VARIABLES // width), np.int32)
-            own[0, :taken], own[1:, :taken] = padded * np.arange(taken), places[:, some]
+
+    def run(some: slice) -> None:
+        taken, packed = len(steps[some]), _scratch.vectors(dtype)
+        table = packed[:, : taken * padded].reshape(7, taken, padded)
+        packed[:6, : taken * padded], table[6, :, 0] = 0, tol
+        for row, values in zip(table[:6], vectors, strict=True):
+            row[:, :size] = values[some] if isinstance(values, np.ndarray) else values
+        own = np.empty((7, _VARIABLES // width), np.int32)
+        own[0, :taken], own[1:, :taken] = np.arange(0, taken * padded, padded), places[:, some]
+        with jax.enable_x64(dtype == np.float64):
+            with _compiling:
+                program = _program(dtype, len(buffer), width)
             state = program(Batch(buffer, np.array([taken, stride], np.int32), own, packed))
-            state = np.asarray(state).reshape(3, -1)[:, : taken * padded].reshape(3, taken, padded)
-            beta[some], gradient[some], steps[some] = *state[:2, :, :size], state[2, :, 0]
+        state = np.asarray(state).reshape(3, -1)[:, : taken * padded].reshape(3, taken, padded)
+        beta[some], gradient[some], steps[some] = *state[:2, :, :size], state[2, :, 0]
+
+    calls = -(-count // (_VARIABLES // padded))
+    together = min(threads.workers(), count, count * size * padded // _WORK_WORTH_A_THREAD)
+    threads.map_in_threads(run, chunks.slices(count, max(calls, together)))
     return beta, gradient, steps
 
 

@@ -4,14 +4,15 @@ NumPy's shapes are free to change. So once many variables look settled at their 
 are solved as a smaller problem, with shorter kernel rows, and then the whole is checked again.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxface._host import threads
-from jaxface.svm._backend import cpu_loop, host_kernels, host_smo
+from jaxface._host import chunks, threads
+from jaxface.svm._backend import cpu_loop, host_kernels, host_smo, primal
 from jaxface.svm._backend.schedule import Schedule
 from jaxface.svm.dual import problem as duals
 from jaxface.svm.dual import working_set
@@ -21,6 +22,7 @@ from jaxface.svm.dual.working_set import State
 
 _REACH = 0.1  # A variable is unsettled if its gradient is this share of the way past the bias.
 _TILE_ROWS, _TILE_COLUMNS = 128, 2048
+_DENSE_SHARE = 0.5
 _VALUES_WORTH_THREADS = 2**18
 
 
@@ -32,7 +34,7 @@ class _Policy(NamedTuple):
 
 
 # Where kernel rows cost little, SMO's steps are what shrinking should save, and otherwise rows.
-_FOR_CHEAP_ROWS, _FOR_COMPUTED_ROWS = _Policy(0.6, 0.1, 512, 256), _Policy(0.2, 0.01, 1536, 512)
+_FOR_CHEAP_ROWS, _FOR_COMPUTED_ROWS = _Policy(0.6, 0.1, 512, 256), _Policy(0.2, 0.01, 2560, 512)
 
 
 class _KernelRows:
@@ -49,12 +51,17 @@ class _KernelRows:
         self.policy = _FOR_COMPUTED_ROWS if self.computes else _FOR_CHEAP_ROWS
         slots = min(len(memory) // size, size) * self.computes
         self.cache = memory[: slots * size].reshape(slots, size)
-        self.slot_of, self.owners, self.written = np.full(size + 1, -1), np.full(slots, size), 0
+        self._clear()
+
+    def _clear(self) -> None:
+        slots, size = self.cache.shape
+        self.slot_of, self.owners = np.full(size + 1, -1), np.full(slots, size)
+        self.written = self.next_slot = 0
 
     def spare_memory(self) -> np.ndarray:
         """Returns memory for a smaller problem. A cache that fills much of it is given up."""
         if self.written * self.cache.shape[1] > len(self.memory) // 3:
-            self.slot_of[:], self.owners[:], self.written = -1, self.cache.shape[1], 0
+            self._clear()
         return self.memory[self.written * self.cache.shape[1] :]
 
     def product(self, variables: np.ndarray, change: np.ndarray, keep: bool = True) -> np.ndarray:
@@ -71,31 +78,51 @@ class _KernelRows:
         return total[self.row_of]
 
     def _through_cache(self, rows: np.ndarray, change: np.ndarray, keep: bool) -> np.ndarray:
-        slots = self.slot_of[rows]
-        held, new = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        if keep := keep and 0 < len(new) <= len(self.owners):
-            slots[new] = (self.written + np.arange(len(new))) % len(self.owners)
-            self.slot_of[self.owners[slots[new]]] = -1
-            self.slot_of[rows[new]], self.owners[slots[new]] = slots[new], rows[new]
-            self.written += len(new)
-        total = np.zeros(len(self.gram.scale))
+        is_new, size = self.slot_of[rows] < 0, len(self.gram.scale)
+        # The held rows come first, since the new ones may take their slots.
+        total = self._held_product(self.slot_of[rows[~is_new]], change[~is_new])
+        rows, change = rows[is_new], change[is_new]
+        lines = self._lines_for(rows) if keep and 0 < len(rows) <= len(self.cache) else None
 
         def add(columns: slice) -> None:
-            for some in (held[piece] for piece in _pieces(len(held), _TILE_ROWS)):
-                total[columns] += change[some] @ self.cache[slots[some], columns]
-            for some in (new[piece] for piece in _pieces(len(new), _TILE_ROWS)):
+            for some in _pieces(len(rows), _TILE_ROWS):
                 threads.stop_if_abandoned()
-                values = self.gram.block(rows[some], columns)
+                where = self.gram, rows[some], columns
+                if lines is None:
+                    values = self.gram.block(*where[1:])
+                else:
+                    values = host_kernels.write_block(lines[some, columns], *where)
                 total[columns] += change[some] @ values
-                if keep:
-                    self.cache[slots[some], columns] = values
 
-        work = len(total) * (len(new) + len(held) // 4)
+        together = _threads_for(size * len(rows))
         width = _TILE_COLUMNS * max(_TILE_ROWS // max(len(rows), 1), 1)
-        together = threads.workers() if work > _VALUES_WORTH_THREADS else 1
-        width = min(width, max(len(total) // together + 1, 256))
-        host_kernels.in_threads(add, _pieces(len(total), width), together)
+        width = min(width, max(size // together + 1, 256))
+        host_kernels.in_threads(add, _pieces(size, width), together)
         return total
+
+    def _lines_for(self, rows: np.ndarray) -> np.ndarray:
+        """Gives consecutive slots to these rows, and returns that part of the cache."""
+        first = self.next_slot if self.next_slot + len(rows) <= len(self.cache) else 0
+        slots, self.next_slot = slice(first, first + len(rows)), first + len(rows)
+        self.slot_of[self.owners[slots]] = -1
+        self.slot_of[rows], self.owners[slots] = np.arange(first, self.next_slot), rows
+        self.written = max(self.written, self.next_slot)
+        return self.cache[slots]
+
+    def _held_product(self, slots: np.ndarray, change: np.ndarray) -> np.ndarray:
+        size = self.cache.shape[1]
+        if len(slots) > _DENSE_SHARE * self.written:  # Reading all the rows beats copying these.
+            spread = np.zeros(self.written, change.dtype)
+            spread[slots] = change
+            parts: list[Any] = [(spread[s], s) for s in _pieces(self.written, _TILE_ROWS)]
+        else:
+            parts = [(change[s], slots[s]) for s in _pieces(len(slots), max(2**16 // size, 8))]
+
+        def add_up(share: slice) -> np.ndarray:
+            return sum((own @ self.cache[lines] for own, lines in parts[share]), np.zeros(size))
+
+        shares = chunks.slices(len(parts), _threads_for(size * len(slots) // 4))
+        return functools.reduce(np.add, host_kernels.in_threads(add_up, shares))
 
     def solve_block(
         self, index: np.ndarray, block: Problem, beta: np.ndarray, tol: Any, max_steps: Any
@@ -114,10 +141,12 @@ class _KernelRows:
         return gradient - self.product(index, change), None
 
 
+def _threads_for(values: int) -> int:
+    return threads.workers() if values > _VALUES_WORTH_THREADS else 1
+
+
 def _pieces(count: int, most: int) -> list[slice]:
-    """Returns slices of about equal length."""
-    pieces = -(-count // most)
-    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+    return chunks.slices(count, -(-count // most))
 
 
 def _unsettled(problem: Problem, state: State) -> np.ndarray:
@@ -189,6 +218,9 @@ def solve(
 ) -> DualSolution:
     """Solves one problem on these `rows` of the Gram matrix. `report` is told each KKT gap."""
     kernel_rows = _KernelRows(gram, rows, memory)
+    x = kernel_rows.gram.low_rank_factor()
+    if x is not None and x.shape[1] <= primal.MOST_FEATURES and max_steps > len(rows):
+        beta = primal.head_start(x[kernel_rows.row_of], problem, beta, tol)
     # The order mixes the signs, so that terms cancel before rounding can matter.
     mixed = np.argsort(np.arange(len(rows)) % 61, kind="stable")
     gradient = problem.linear - kernel_rows.product(mixed, beta[mixed], keep=False)
