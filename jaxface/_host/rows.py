@@ -16,8 +16,7 @@ from jaxface._math.rows import ChunkFunction
 
 _WORK_WORTH_A_THREAD = 10**7  # in multiplications
 _READING = 16  # Fetching a number costs as much as this many multiplications.
-_CHUNK_FLOATS, _OUTPUT_FLOATS = 2**19, 2**17  # These stay in the cache.
-_NARROW = 128  # Such rows make many short operations, and longer chunks hide their overhead.
+_CHUNK_FLOATS, _OUTPUT_FLOATS = 2**20, 2**17  # These stay in the cache.
 _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
 
 
@@ -55,10 +54,9 @@ class HostRows:
     def _shares(self) -> list[list[slice]]:
         """The chunks of each thread."""
         rows, features = self.shape
-        floats = _CHUNK_FLOATS * (2 if features <= _NARROW else 1)
         bytes_a_row = self.dtype.itemsize * (2 * features + 4 * self.width)
         length = max(
-            min(floats // max(features, 1), _OUTPUT_FLOATS // max(self.width, 1)),
+            min(_CHUNK_FLOATS // max(features, 1), _OUTPUT_FLOATS // max(self.width, 1)),
             self.shortest_chunk,
         )
         length = max(min(max(length, self.width), 2**14, self.budget // bytes_a_row), 1)
