@@ -1,17 +1,39 @@
 """Fixtures for the tests and the examples in docstrings."""
 
+import gc
 import os
 
 import jax
 import pytest
 
 from jaxface import faces, io
+from jaxface._host import devices
 
 # The suite's time goes on compiling small programs, and LLVM's optimiser is a third of that.
 # Where XLA still has its older emitters, they compile sooner too.
 _EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _EMITTERS)
+_QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+os.environ.setdefault("XLA_FLAGS", _QUICK + _EMITTERS)
+gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--as-on-a-gpu", action="store_true", help="take an accelerator's paths in every test"
+    )
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Returns a switch after which JAX arrays stay on their device, as a GPU's do."""
+    return lambda: monkeypatch.setattr(devices, "is_cpu", lambda device: False)
+
+
+@pytest.fixture(autouse=True)
+def chosen_path(request, as_on_a_gpu):
+    if request.config.getoption("--as-on-a-gpu"):
+        as_on_a_gpu()
 
 
 @pytest.fixture(scope="session", autouse=True)

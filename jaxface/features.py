@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxface import pca
-from jaxface._host import chunks, inputs, labels
+from jaxface._host import chunks, devices, inputs, labels
 from jaxface._math import arrays
 from jaxface._math.linalg import matmul
 
@@ -126,7 +126,7 @@ def _describe(filters: PatchFilters, images: Array, mirror: bool) -> Array:
         halves = _halves(filters, images)
         return _unit(halves[:, 0] + halves[:, 1] if mirror else lax.collapse(halves, 1))
 
-    return arrays.map_chunks(some, images, _CPU_BATCH if chunks.on_cpu() else _ACCELERATOR_BATCH)
+    return arrays.map_chunks(some, images, _CPU_BATCH if devices.on_cpu() else _ACCELERATOR_BATCH)
 
 
 def describe(filters: PatchFilters, images: Any, *, mirror: bool = True) -> Array:
@@ -139,7 +139,7 @@ def describe(filters: PatchFilters, images: Any, *, mirror: bool = True) -> Arra
     if not isinstance(images, np.ndarray) or inputs.is_traced(filters) or inputs.under_jit():
         return _describe(filters, images, mirror)
     inputs.require_finite(images, "images")
-    size = _CPU_BATCH if chunks.on_cpu() else _ACCELERATOR_BATCH
+    size = _CPU_BATCH if devices.on_cpu() else _ACCELERATOR_BATCH
 
     def of_batch(rows: slice) -> Array:  # One size of batch makes one program serve every album.
         return _describe(filters, arrays.pad_rows(images[rows], size), mirror)

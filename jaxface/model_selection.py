@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxface import kernels, pca, softmax, svm
-from jaxface._host import chunks, inputs, labels, threads
+from jaxface._host import chunks, devices, inputs, labels, threads
 from jaxface._math.arrays import AnyArray
 
 _SOFTMAX_TOL = 1e-2  # This leaves the objective within 1e-4, which is plenty for a score.
@@ -122,7 +122,7 @@ def search(
     groups = np.array_split(np.arange(len(masks)), 1 if shared else len(masks))
     budget, rising = chunks.memory_budget(memory_budget, x), np.argsort(grid["c"])
     # Groups run side by side if each could store its Gram matrix in its share of the budget.
-    together = threads.running(len(groups), 4 * len(x) ** 2, budget) if chunks.on_cpu(x) else 1
+    together = threads.running(len(groups), 4 * len(x) ** 2, budget) if devices.on_cpu(x) else 1
     options: Any = {"class_weight": class_weight, "memory_budget": budget // together}
     cs, truth = [grid["c"][i] for i in rising], np.asarray(layout.classes)[layout.codes]
 

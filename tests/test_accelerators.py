@@ -11,7 +11,6 @@ import optax
 import pytest
 
 from jaxface import features, kernels, pca, softmax, svm
-from jaxface._host import chunks
 from jaxface.svm._backend import fused
 from jaxface.svm.dual import gram, problem, smo
 from tests.helpers import blobs, run_python
@@ -54,8 +53,8 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_lowers_at_full_precision_and_without_float64(name, monkeypatch):
-    monkeypatch.setattr(chunks, "on_cpu", lambda rows=None: False)
+def test_lowers_at_full_precision_and_without_float64(name, as_on_a_gpu):
+    as_on_a_gpu()
     function, counts, size = PROGRAMS[name]
     x, y, _ = blobs(counts, size)
     traced = jax.jit(lambda x: function(x, y)).trace(x)
@@ -91,6 +90,10 @@ def test_fused_kernel_takes_the_steps_that_xla_does():
         beta, fused_steps = fused.solve(matrix.matrix, posed, zero, tol, 32)
     assert fused_steps == steps == 32
     np.testing.assert_allclose(beta, expected, atol=1e-3)
+
+
+def test_with_no_cpu_back_end_float64_still_helps_and_rows_stay_on_their_device():
+    run_python("-m", "tests.stand_in")
 
 
 def test_four_devices_give_the_one_device_answer(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxface._host import chunks, inputs, threads
+from jaxface._host import chunks, devices, inputs, threads
 from jaxface._host.rows import HostRows
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
@@ -38,7 +38,7 @@ def apply(
     is applied in float64.
     """
     parameters = (matrix, centre, shift, scale)
-    on_host = isinstance(x, np.ndarray) and (chunks.on_cpu() or any(map(_is_wide, parameters)))
+    on_host = isinstance(x, np.ndarray) and (devices.on_cpu() or any(map(_is_wide, parameters)))
     if on_host and not inputs.is_traced(parameters):
         return _on_host(x, [p if p is None else np.asarray(p) for p in parameters], finish)
     x = inputs.as_floats(x, "x")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxface._host import inputs
+from jaxface._host import devices, inputs
 from jaxface._host.threads import cores, map_in_threads, serial_blas
 from jaxface._math.arrays import AnyArray, map_chunks, pad_rows, power_of_two
 
@@ -27,26 +27,14 @@ _ROWS_WORTH_A_THREAD = 1024
 np.empty(2**24, np.uint8)
 
 
-def device_of(rows: Any = None) -> Any:
-    """Returns the device that work on these rows runs on: theirs, or else JAX's default."""
-    if isinstance(rows, jax.Array) and not inputs.is_traced(rows):
-        return rows.addressable_shards[0].device
-    chosen = jax.default_device.value
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
-
-
-def on_cpu(rows: Any = None) -> bool:
-    return device_of(rows).platform == "cpu"
-
-
 def memory_budget(requested: int | None = None, rows: Any = None) -> int:
     """Returns the bytes allowed for temporaries: 1 GiB, or a third of an accelerator's memory."""
     if requested is not None:
         if requested <= 0:
             raise ValueError(f"memory_budget must be a positive number of bytes, not {requested}")
         return int(requested)
-    device = device_of(rows)
-    statistics = (device.platform != "cpu" and device.memory_stats()) or {}
+    device = devices.device_of(rows)
+    statistics = (not devices.is_cpu(device) and device.memory_stats()) or {}
     return statistics.get("bytes_limit", 3 * HOST_BUDGET) // 3
 
 
@@ -81,7 +69,7 @@ def slices(length: int, count: int) -> list[slice]:
 def rows_per_chunk(bytes_per_row: int, budget: int | None = None, at_least: int = 1) -> int:
     """Returns a power of two of rows within the budget; on a CPU, near the cache's size too."""
     rows = memory_budget(budget) // bytes_per_row
-    if on_cpu():
+    if devices.on_cpu():
         rows = min(rows // cores(), max(CACHE_BYTES // bytes_per_row, at_least))
     return 1 << max(rows.bit_length() - 1, 0)
 
@@ -126,22 +114,6 @@ def map_on_device(function: Callable[..., Any], parameters: Any, x: Any, chunk: 
     """Does what `map_rows` does as one program. `x` may be several arrays of those rows."""
     with jax.default_matmul_precision("highest"):
         return map_chunks(functools.partial(function, parameters), x, chunk)
-
-
-def to_device(x: AnyArray) -> jax.Array:
-    """Returns a result as a JAX array."""
-    if not isinstance(x, np.ndarray):
-        return x
-    if (sharding := _only_cpu()) is None:
-        return jax.device_put(x)
-    # This takes a third of the time. It commits the array, which is harmless with one device.
-    return jax.make_array_from_callback(x.shape, sharding, lambda _: x)
-
-
-@functools.cache
-def _only_cpu() -> jax.sharding.Sharding | None:
-    device, *others = jax.devices()
-    return None if others or device.platform != "cpu" else jax.sharding.SingleDeviceSharding(device)
 
 
 def in_threads(

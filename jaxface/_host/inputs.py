@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxface._host import devices
 from jaxface._math.arrays import PLAIN, AnyArray, cast, working_dtype
 
 _MOST_FLAGS = 2**24  # A larger array is checked with no array of flags beside it.
@@ -116,9 +117,9 @@ def _with_automatic_sharding(values: jax.Array) -> jax.Array:
 
 
 def _is_on_host(values: jax.Array) -> bool:
-    if is_traced(values) or len(values.devices()) > 1:
-        return False
-    return next(iter(values.devices())).platform == "cpu"
+    """NumPy rows go to the default device, so a CPU's array stays one if that is another."""
+    is_single = not is_traced(values) and len(values.devices()) == 1
+    return is_single and devices.on_cpu(values) and devices.on_cpu()
 
 
 def as_rows(
@@ -149,7 +150,7 @@ def require_finite(values: AnyArray, name: str = "x") -> None:
     if is_traced(values) or values.size == 0 or values.dtype.kind in "biu":
         return
     dtype = working_dtype(values)
-    if not isinstance(values, PLAIN):
+    if not isinstance(values, np.ndarray | np.generic):
         with jax.ensure_compile_time_eval():
             is_finite = jax.device_get(jnp.isfinite(values).all())
     elif values.dtype == dtype and values.size < _MOST_FLAGS:

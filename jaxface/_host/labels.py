@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxface._host import chunks, inputs
+from jaxface._host import devices, inputs
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 
@@ -161,9 +161,10 @@ def labels_at(classes: AnyArray, codes: AnyArray) -> AnyArray:
         return classes[codes]
     classes = np.asarray(classes)
     narrowed, fits = classes.astype(arrays.working_dtype(classes)), _fit_jax(classes)
-    if not (inputs.is_traced(codes) or inputs.is_sharded(codes)):
-        codes = np.asarray(codes)
-        return chunks.to_device(narrowed[codes]) if fits else classes[codes]
-    if not fits:
+    if fits and isinstance(codes, np.ndarray):
+        return devices.to_device(narrowed[codes])
+    if fits:
+        return jnp.asarray(narrowed)[codes]
+    if inputs.is_traced(codes) or inputs.is_sharded(codes):
         raise ValueError("labels beyond 32 bits need jax_enable_x64 under jit or on sharded rows")
-    return jnp.asarray(narrowed)[codes]
+    return classes[np.asarray(codes)]

@@ -9,23 +9,16 @@ import jax.extend.core
 import numpy as np
 from jax.interpreters import ad, batching
 
-from jaxface._host import inputs
+from jaxface._host import devices, inputs
 
 T = TypeVar("T")
-
-
-def host_device() -> Any:
-    """Returns the CPU as a JAX device, or None if JAX was started without that back end."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return None
 
 
 @contextlib.contextmanager
 def float64_on_host() -> Iterator[None]:
     """Makes JAX compute in float64: on the CPU, or on the default device if it has no CPU."""
-    with jax.enable_x64(True), jax.default_device(host_device() or jax.default_device.value):
+    device = devices.host_device() or jax.default_device.value
+    with jax.enable_x64(True), jax.default_device(device):
         yield
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxface._host import chunks, threads
+from jaxface._host import chunks, devices, threads
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 from jaxface._math.rows import ChunkFunction
@@ -22,7 +22,7 @@ _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
 
 def runs_here(*values: Any) -> bool:
     """Returns whether NumPy should do the work on these concrete, checked inputs."""
-    return arrays.namespace(*values) is np and chunks.on_cpu()
+    return arrays.namespace(*values) is np and devices.on_cpu()
 
 
 def _in_threads(function: Callable[[Any], Any], items: Any, most: int | None = None) -> list[Any]:

@@ -98,6 +98,8 @@ class KernelMachine(base.Estimator):
                 progress=bool(self.verbose),
                 **options,
             )
+        if self._is_precise_:  # Outside that context, JAX would round its arrays.
+            self.model_ = jax.device_get(self.model_)
         self._dtype_, self.shape_fit_ = base.output_type(X).name, X.shape
         self.fit_status_ = int(not np.all(jax.device_get(self.model_.info.converged)))
         base.warn_unless_converged(self, self.model_.info)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from jaxface._host import chunks
+from jaxface._host import devices
 from jaxface._math import arrays
 from jaxface.faces import alignment, scanning, sface
 from jaxface.faces.alignment import SIDE
@@ -83,7 +83,7 @@ class _Queue:
     """Gathers faces from all threads into full batches, which the thread that fills one embeds."""
 
     def __init__(self, embedder: sface.Embedder) -> None:
-        on_cpu = chunks.on_cpu()
+        on_cpu = devices.on_cpu()
         self._embed = functools.partial(_embed_in_turn if on_cpu else _embed_together, embedder)
         self._size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxface._host import affine, chunks, inputs
+from jaxface._host import affine, devices, inputs
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface.pca.basis import Basis
 
@@ -16,7 +16,7 @@ _NEAR = 1e5
 
 def transform(basis: Basis, x: Any) -> Array:
     """Returns the coordinates [N, C] of rows [N, D]."""
-    return chunks.to_device(coordinates(basis, x))
+    return devices.to_device(coordinates(basis, x))
 
 
 def inverse_transform(basis: Basis, z: Any) -> Array:

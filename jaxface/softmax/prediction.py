@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxface._host import affine, chunks, inputs, labels
+from jaxface._host import affine, devices, inputs, labels
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface.softmax.model import Classifier
@@ -28,12 +28,12 @@ def _evaluate(classifier: Classifier, x: Any, **options: Any) -> AnyArray:
 
 def logits(classifier: Classifier, x: Any) -> Array:
     """Returns the logits [N, K] of rows [N, D]."""
-    return chunks.to_device(_evaluate(classifier, x))
+    return devices.to_device(_evaluate(classifier, x))
 
 
 def predict_proba(classifier: Classifier, x: Any) -> Array:
     """Returns the probabilities [N, K], in the order of `classifier.classes`."""
-    return chunks.to_device(_evaluate(classifier, x, finish=_probabilities))
+    return devices.to_device(_evaluate(classifier, x, finish=_probabilities))
 
 
 def predict(classifier: Classifier, x: Any) -> Array:

@@ -121,6 +121,11 @@ def step_limit(task: Task, problem: Problem, spent: Any = 0) -> AnyArray:
     return xp.minimum(xp.minimum(limit, NO_STEP_LIMIT).astype(np.int32), task.max_steps - spent)
 
 
+def step_limits(task: Task, bucket: Bucket, spent: Array) -> Array:
+    limit = jax.vmap(lambda key, spent: step_limit(task, pose(task, key, bucket.size)[1], spent))
+    return limit(bucket.keys, spent)
+
+
 def has_stalled(task: Task, info: Info) -> AnyArray:
     """Returns which problems are unsolved, though they are valid and may take more steps."""
     is_open = ~info.converged & (info.status != Status.INVALID.value)
@@ -148,8 +153,7 @@ def solve(
     """Runs SMO, then the finisher on what has stalled, and SMO again from the finisher's answer."""
 
     def descend_from(start: Array, spent: Array) -> DualSolution:
-        limits = jax.vmap(lambda key, s: step_limit(task, pose(task, key, bucket.size)[1], s))
-        return descend(task, bucket, start, limits(bucket.keys, spent))
+        return descend(task, bucket, start, step_limits(task, bucket, spent))
 
     solution = descend_from(start, jnp.zeros(len(start), jnp.int32))
     if finish is None or not can_finish(task, bucket.size):

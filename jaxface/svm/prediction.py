@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxface._host import chunks, labels
+from jaxface._host import devices, labels
 from jaxface._math.arrays import namespace, working_dtype
 from jaxface.svm import votes
 from jaxface.svm._backend.evaluation import evaluate
@@ -23,7 +23,7 @@ def pairwise_decision(model: Machine, x: Any, *, memory_budget: int | None = Non
 
     For a one-vs-rest model, they are the margins [N, K] of each class against the rest.
     """
-    return chunks.to_device(evaluate(votes.pairwise, model, x, budget=memory_budget))
+    return devices.to_device(evaluate(votes.pairwise, model, x, budget=memory_budget))
 
 
 def scores(model: Model | OneClass, x: Any, *, memory_budget: int | None = None) -> Array:
@@ -32,8 +32,8 @@ def scores(model: Model | OneClass, x: Any, *, memory_budget: int | None = None)
     For a one-class model they are its margins [N], which are negative for outliers.
     """
     if isinstance(model, OneClass):
-        return chunks.to_device(evaluate(votes.pairwise, model, x, budget=memory_budget)[:, 0])
-    return chunks.to_device(evaluate(votes.scores, _classifier(model), x, budget=memory_budget))
+        return devices.to_device(evaluate(votes.pairwise, model, x, budget=memory_budget)[:, 0])
+    return devices.to_device(evaluate(votes.scores, _classifier(model), x, budget=memory_budget))
 
 
 def predict(model: Machine, x: Any, *, memory_budget: int | None = None) -> Array:
@@ -48,10 +48,10 @@ def predict(model: Machine, x: Any, *, memory_budget: int | None = None) -> Arra
         )
     values = evaluate(votes.pairwise, model, x, budget=memory_budget)
     if not isinstance(model, Regressor):
-        return chunks.to_device(namespace(values).where(values[:, 0] > 0, 1, -1))
+        return devices.to_device(namespace(values).where(values[:, 0] > 0, 1, -1))
     values = values if model.has_target_axis else values[:, 0]
     is_wide = isinstance(values, np.ndarray) and values.dtype != working_dtype(values)
-    return values if is_wide else chunks.to_device(values)
+    return values if is_wide else devices.to_device(values)
 
 
 def predict_with_margin(
@@ -60,7 +60,7 @@ def predict_with_margin(
     """Returns `predict`'s labels [N], and their margins [N] over the rest or the closest rival."""
     both = evaluate(votes.winners_and_margins, _classifier(model), x, budget=memory_budget)
     codes, margins = both[:, 0].astype(np.int32), both[:, 1]
-    return labels.labels_at(model.classes, codes), chunks.to_device(margins)
+    return labels.labels_at(model.classes, codes), devices.to_device(margins)
 
 
 def predict_proba(model: Model, x: Any, *, memory_budget: int | None = None) -> Array:
@@ -68,4 +68,4 @@ def predict_proba(model: Model, x: Any, *, memory_budget: int | None = None) -> 
     if _classifier(model).slope is None:
         raise ValueError("this model has no probabilities; fit it with probability=True")
     coupling = votes.COUPLINGS[model.coupling]
-    return chunks.to_device(evaluate(coupling, model, x, budget=memory_budget))
+    return devices.to_device(evaluate(coupling, model, x, budget=memory_budget))

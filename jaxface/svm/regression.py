@@ -30,7 +30,9 @@ def _number(value: Any, name: str, rule: str, obeys: Any) -> AnyArray:
 
 
 def _regressor(has_target_axis: bool, centres: AnyArray, fields: Any, kept: Any) -> Regressor:
-    table, bias = fields["dual_coef"], fields["centred_bias"] + centres
+    table, bias = fields["dual_coef"], fields["centred_bias"]
+    is_wide = centres.dtype != arrays.working_dtype(centres)
+    bias = (np.asarray(bias) if is_wide else bias) + centres
     fields = fields | {"dual_coef": table[0::2] + table[1::2], "centred_bias": bias}
     return Regressor(**fields, has_target_axis=has_target_axis)
 
@@ -80,7 +82,8 @@ def fit_regression(
         lambda n: np.full(targets.shape[1], 2 * n), 1, schedule, mesh and inputs.automatic(mesh)
     )
     rows = SortedRows.of(source, plan, traced=inputs.is_traced(y, c, epsilon, tol))
-    centres, spreads = _centres_and_spreads(targets, weights, rows)
+    is_eager = rows.on_host or not inputs.is_traced(rows.gram, y, c, epsilon, tol, weights)
+    centres, spreads = _centres_and_spreads(targets, weights, rows.dtype, is_eager)
     family = families.Regression(rows.sort(c * weights), rows.sort(targets - centres).T, epsilon)
     request = driver.Request(family, tol, checks.step_limit(max_steps), unit=spreads)
     build = jax.tree_util.Partial(functools.partial(_regressor, y.ndim == 2), centres)
@@ -88,7 +91,9 @@ def fit_regression(
         return solving.checked(driver.fit(rows, request, build, report))
 
 
-def _centres_and_spreads(targets: AnyArray, weights: AnyArray, rows: SortedRows) -> Any:
+def _centres_and_spreads(
+    targets: AnyArray, weights: AnyArray, dtype: np.dtype, is_eager: bool
+) -> Any:
     """Returns [T] each. Targets are centred before rounding, as rows are."""
     is_usable = inputs.is_traced(targets) or not inputs.is_traced(weights)
     weights = weights > 0 if is_usable else np.ones(len(targets), bool)
@@ -98,9 +103,9 @@ def _centres_and_spreads(targets: AnyArray, weights: AnyArray, rows: SortedRows)
         return xp.sort(xp.where(weights[:, None], values, np.inf), axis=0)[(weights.sum() - 1) // 2]
 
     centres = median(targets)
-    spreads, rounded = median(abs(targets - centres)), centres.astype(rows.dtype)
-    if rows.on_host and (np.spacing(abs(rounded)) > 1e-4 * spreads).any() and spreads.all():
-        return centres.astype(float), np.maximum(spreads, 1)
+    spreads, rounded = median(abs(targets - centres)), centres.astype(dtype)
+    if is_eager and (np.spacing(abs(rounded)) > 1e-4 * spreads).any() and spreads.all():
+        return np.asarray(centres, float), np.maximum(spreads, 1)
     return rounded, xp.maximum(spreads, 1)
 
 

@@ -200,10 +200,11 @@ def cross_validate(
     prepared = dataclasses.replace(prepared, rows=rows.within(schedule.memory_budget // together))
 
     def run(fold: tuple[AnyArray, AnyArray]) -> list[Any]:
-        model, results, (weights, held_out) = warm_start, [], fold
+        model: Any = warm_start
+        results, (weights, held_out) = [], fold
         for number, c in enumerate(cs):
             if not (number and _is_below_bounds(prepared, model, weights, cs[number - 1], c)):
-                own = {"held_out": held_out, "warm_start": model}
+                own: Any = {"held_out": held_out, "warm_start": model}
                 model, x = solve_fold(prepared, weights, c, **own, **options)
             results.append(judge(model, x, held_out))
         return results
@@ -211,7 +212,7 @@ def cross_validate(
     return chunks.in_rounds(run, folds, together)
 
 
-def _is_below_bounds(prepared: Prepared, model: Any, fold: AnyArray, *cs: Any) -> bool:
+def _is_below_bounds(prepared: Prepared, model: Model, fold: AnyArray, *cs: Any) -> bool:
     """Returns whether a fold's model is known to touch no upper bound, and so suits all `cs`."""
     if prepared.is_balanced or namespace(model.dual_coef, fold, cs) is not np:
         return False

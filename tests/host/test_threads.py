@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxface._host import precision, threads
+from jaxface._host import devices, precision, threads
 from tests.helpers import run_python
 
 
@@ -47,6 +47,6 @@ threading.Thread(target=late).start()
 @pytest.mark.parametrize("has_cpu", [True, False])
 def test_the_retry_keeps_what_float32_loses(monkeypatch, has_cpu):
     if not has_cpu:
-        monkeypatch.setattr(precision, "host_device", lambda: None)
+        monkeypatch.setattr(devices, "host_device", lambda: None)
     result = precision.in_float64(jax.jit(lambda x: x + 1e-9 - x), np.float32(1))
     assert result == pytest.approx(1e-9, rel=1e-6, abs=0)

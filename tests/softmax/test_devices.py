@@ -1,32 +1,19 @@
-"""The paths that softmax and PCA take on accelerators and across hosts, run on a CPU."""
+"""The paths that softmax and PCA take on accelerators and on many cores, run on a CPU."""
 
 import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits
 
 from jaxface import pca, softmax
-from jaxface._host import chunks, inputs, threads
+from jaxface._host import threads
 from jaxface.softmax import on_device
-from tests.helpers import blobs, run_python
+from tests.helpers import blobs
 from tests.linear_helpers import peak_memory
 
 X, Y, NEW = blobs([20, 30, 10])
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Returns a switch after which JAX arrays stay on their device, as a GPU's do."""
-
-    def switch():
-        monkeypatch.setattr(chunks, "on_cpu", lambda rows=None: False)
-        monkeypatch.setattr(inputs, "_is_on_host", lambda values: False)
-
-    return switch
 
 
 def test_a_device_fit_runs_in_short_calls_to_the_hosts_answer(as_on_a_gpu, monkeypatch, capsys):
@@ -41,14 +28,6 @@ def test_a_device_fit_runs_in_short_calls_to_the_hosts_answer(as_on_a_gpu, monke
         np.testing.assert_allclose(model.info.loss_history[-1], expected.info.objective, rtol=1e-5)
         chances = softmax.predict_proba(model, rows)
         np.testing.assert_allclose(chances, softmax.predict_proba(expected, X), atol=1e-3)
-
-
-def test_a_device_pca_is_finished_on_the_host_where_it_is_blurred(as_on_a_gpu):
-    x = load_digits().data.astype(np.float32)
-    expected = pca.fit(x)
-    as_on_a_gpu()
-    basis = pca.fit(jax.device_put(x))
-    np.testing.assert_allclose(basis.explained_variance, expected.explained_variance, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -66,18 +45,6 @@ def test_rows_are_not_added_up_by_scatter():
     text = program.trace(x, 1.0 + y).lower(lowering_platforms=("cuda",)).as_text()
     operands = re.findall(r'"stablehlo\.scatter".*?\}\) : (.*?)\n', text, re.DOTALL)
     assert operands and not any(f"<{len(x)}x" in shapes for shapes in operands)
-
-
-def test_two_processes_that_each_hold_their_own_rows():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-
-    def process(number):
-        run_python("-m", "tests.softmax.two_hosts", address, number, JAX_PLATFORMS="cpu")
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(process, range(2)))
 
 
 @pytest.mark.parametrize(

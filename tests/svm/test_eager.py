@@ -11,8 +11,9 @@ from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.svm import SVC
 
 from jaxface import kernels, svm
-from jaxface._host import chunks, precision, threads
+from jaxface._host import devices, threads
 from jaxface.status import ConvergenceWarning
+from jaxface.svm._backend import decomposition
 from tests.helpers import blobs, run_python
 
 X, Y, NEW = blobs([12, 12, 12])
@@ -72,6 +73,43 @@ def test_a_fold_is_the_fit_without_its_held_out_rows(padding):
     np.testing.assert_allclose(svm.pairwise_decision(model, held_out), expected, atol=3e-3)
     with pytest.raises(dataclasses.FrozenInstanceError):
         prepared.strategy = "ovr"
+
+
+@pytest.mark.parametrize("counts", [[7, 12], [9, 31], [14, 23], [1900, 2700]])
+def test_with_every_row_at_its_bound_the_bias_is_in_the_middle_of_its_interval(counts):
+    x, y, _ = blobs(counts, spread=0.3)
+    model = svm.fit(x, y, c=1e-3, kernel=RBF, class_weight="balanced")
+    margins = np.asarray(svm.pairwise_decision(model, x))[:, 0]
+    assert margins[y == 0].max() == pytest.approx(-margins[y == 1].min(), abs=1e-4)
+
+
+def test_a_path_of_c_reuses_a_model_only_while_it_touches_no_bound():
+    x, y, new = blobs([20, 20, 20], spread=2.0)
+    weights, cs = np.where(np.arange(60) % 3, 1, 0.05), [0.1, 10.0, 1e3, 1e4, 0.5]
+    prepared, fold = svm.prepare(x, y, kernel=RBF), (weights, np.arange(2))
+    (models,) = svm.cross_validate(prepared, [fold], cs, lambda model, *_: model)
+    assert len(set(models)) == 4
+    for c, model in zip(cs, models, strict=True):
+        assert_same_margins(model, svm.fit(x, y, c=c, kernel=RBF, sample_weight=weights), new)
+
+
+@pytest.mark.parametrize("c", [0.01, 1.0, 30.0])
+def test_a_large_linear_fit_reaches_the_optimum_in_few_steps_of_smo(c):
+    x, y, _ = blobs([2000, 2500], features=12, spread=0.6)
+    weights = np.float32(np.arange(4500) % 3)
+    model = svm.fit(x, y, c=c, sample_weight=weights)
+    margins = np.asarray(svm.pairwise_decision(model, x), float)[:, 0]
+    primal = np.sum(model.weights**2) / 2 + c * weights @ np.maximum(1 - (1 - 2 * y) * margins, 0)
+    np.testing.assert_allclose(model.info.dual_objective, primal, rtol=1e-4)
+    assert model.info.steps < 500 and weights[model.support].all()
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(30, 6), (65, 40)])
+def test_many_short_pairs_match_libsvm(classes, rows):
+    x, y, new = blobs(rows - np.arange(classes) % 3, features=8)
+    peer = SVC(gamma=0.2, tol=1e-5, decision_function_shape="ovo").fit(x, y)
+    margins = svm.pairwise_decision(svm.fit(x, y, kernel=RBF), new)
+    np.testing.assert_allclose(margins, peer.decision_function(new), atol=2e-3)
 
 
 def test_max_steps_stops_a_fit_with_a_warning():
@@ -135,21 +173,45 @@ def test_more_cores_never_break_the_budget(monkeypatch, cores):
     assert_same_margins(model, expected, new, atol=1e-2)
 
 
-def test_the_retry_works_without_a_cpu_back_end(monkeypatch):
+def test_smo_runs_on_the_default_device_where_there_is_no_cpu_back_end(monkeypatch):
     options = {"kernel": kernels.Polynomial(2, 1.0, 1.0), "c": 1e3, "tol": 1e-6}
     expected = svm.fit(X, Y, **options)
-    monkeypatch.setattr(precision, "host_device", lambda: None)
+    monkeypatch.setattr(devices, "host_device", lambda: None)
     assert_same_margins(svm.fit(X, Y, **options), expected, atol=1e-4)
 
 
-def test_an_accelerators_eager_path(monkeypatch):
+def test_an_accelerators_eager_path(as_on_a_gpu):
     x, y, new = blobs([3] * 14)
     expected = svm.fit(x, y, kernel=RBF, probability=True)
     chances = svm.predict_proba(expected, new)
-    monkeypatch.setattr(chunks, "on_cpu", lambda rows=None: False)
-    model = svm.fit(x, y, kernel=RBF, probability=True)
+    as_on_a_gpu()
+    model = svm.fit(jax.device_put(x), y, kernel=RBF, probability=True)
     assert isinstance(model.dual_coef, jax.Array)
     np.testing.assert_allclose(svm.predict_proba(model, new), chances, atol=5e-3)
+
+
+def test_an_accelerator_keeps_the_variation_of_targets_far_from_zero(as_on_a_gpu):
+    expected = svm.predict(svm.fit_regression(X, X[:, 0], kernel=RBF), NEW)
+    as_on_a_gpu()
+    model = svm.fit_regression(X, X[:, 0] + np.float64(1.7e9), kernel=RBF)
+    np.testing.assert_allclose(svm.predict(model, NEW) - 1.7e9, expected, atol=3e-3)
+
+
+def test_a_long_solve_on_an_accelerator_reports_and_can_be_stopped(as_on_a_gpu, monkeypatch):
+    x, y, new = blobs([600, 600], spread=0.5)
+    expected = svm.fit(x, y, kernel=RBF)
+    as_on_a_gpu()
+    monkeypatch.setattr(decomposition, "_ROUNDS_A_CALL", 1)
+    prepared, shares = svm.prepare(x, y, kernel=RBF), []
+    assert_same_margins(svm.solve(prepared, report=shares.append), expected, new)
+    assert len(shares) > 2 and sum(shares) == pytest.approx(1)
+
+    def interrupt(share):
+        assert share < 0.9
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        svm.solve(prepared, report=interrupt)
 
 
 def test_an_accelerator_stores_no_gram_matrix_for_large_pairs():

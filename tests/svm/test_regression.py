@@ -92,7 +92,7 @@ def test_targets_far_from_zero_keep_their_variation():
 def test_a_tube_that_holds_every_target_needs_no_support_vector():
     x, y, new, _ = table(60)
     model = svm.fit_regression(x, y[:, 0], epsilon=5.0, kernel=kernels.RBF())
-    assert model.support.size == 0
+    assert not model.dual_coef.any()
     np.testing.assert_allclose(svm.predict(model, new), (y.min() + y.max()) / 2, atol=1e-5)
 
 

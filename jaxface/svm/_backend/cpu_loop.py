@@ -134,9 +134,9 @@ class _OneProblem:
         def subtract_row(i: Array, state: Array) -> Array:
             def subtract(stretch: Array, state: Array) -> Array:
                 start = stretch * self.width
-                sums = (self.vector(state, which, start, self.width) for which in (1, 2))
+                total, lost = (self.vector(state, which, start, self.width) for which in (1, 2))
                 term = change * self.kernel(start, self.width, i)
-                return write(state, start, *_kahan_difference(*sums, term))
+                return write(state, start, *_kahan_difference(total, lost, term))
 
             change = self.vector(state, 0, i, None) - self.vector(self.vectors, 2, i, None)
             change = lax.optimization_barrier(change)

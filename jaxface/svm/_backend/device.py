@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxface.svm import pairs
-from jaxface.svm._backend import buckets, cpu_loop, decomposition
+from jaxface.svm._backend import buckets, cpu_loop, decomposition, progress
 from jaxface.svm._backend.schedule import Schedule
 from jaxface.svm.dual import derivative, smo
 from jaxface.svm.dual.gram import rank_of
@@ -28,7 +28,7 @@ def _floats_held(task: Task, size: int, columns: int) -> int:
 
 
 def _descend(
-    schedule: Schedule, task: Task, bucket: Bucket, start: Array, limits: Array
+    schedule: Schedule, task: Task, bucket: Bucket, start: Array, limits: Array, watch: Any = None
 ) -> DualSolution:
     size, in_place = bucket.size, schedule.on_cpu and cpu_loop.reads_in_place(task.gram)
     if schedule.solves_whole(size, in_place=in_place):
@@ -40,7 +40,7 @@ def _descend(
     if schedule.on_cpu:
         return decomposition.in_turn(task, bucket, start, limits, schedule)
     most = schedule.lanes(_floats_held(task, size, schedule.working_set(size)))
-    return decomposition.in_lockstep(task, bucket, start, limits, schedule, most)
+    return decomposition.in_lockstep(task, bucket, start, limits, schedule, most, watch)
 
 
 def _finish(schedule: Schedule, task: Task, bucket: Bucket, needed: Array) -> Array:
@@ -124,12 +124,27 @@ def _solve_bucket(
     )
     if mesh is not None:
         solver = functools.partial(_over_devices, solver, mesh)
+    solution = solver(*lax.stop_gradient((task, bucket, start[_cells(task, bucket)])))
+    return _stored(task, bucket, table, _with_derivative(schedule, task, bucket, solution))
+
+
+def _cells(task: Task, bucket: Bucket) -> tuple[Array, Array]:
+    """Returns where the bucket's variables [B, size] lie in the table."""
     position = jnp.arange(bucket.size, dtype=jnp.int32)
     posed = jax.vmap(lambda key: task.family.pose(key, position))(bucket.keys)
-    cells = posed.lines, posed.rows
-    solution = solver(*lax.stop_gradient((task, bucket, start[cells])))
-    solution = _with_derivative(schedule, task, bucket, solution)
-    return table.at[cells].add(solution.beta), (solution.bias, solution.rounding, solution.info)
+    return posed.lines, posed.rows
+
+
+@jax.jit
+def _start_and_limits(task: Task, bucket: Bucket, start: Array) -> tuple[Array, Array]:
+    spent = jnp.zeros(len(bucket.keys), jnp.int32)
+    return start[_cells(task, bucket)], pairs.step_limits(task, bucket, spent)
+
+
+@jax.jit
+def _stored(task: Task, bucket: Bucket, table: Array, solution: DualSolution) -> tuple[Array, Any]:
+    table = table.at[_cells(task, bucket)].add(solution.beta)
+    return table, (solution.bias, solution.rounding, solution.info)
 
 
 def solve(
@@ -139,7 +154,7 @@ def solve(
     mesh: Mesh | None,
     *,
     finishes: bool,
-    report: Callable[[float], Any] | None,
+    report: progress.Report | None,
 ) -> Solved:
     """Solves a task from a table `start`, or from zero. Unless it `finishes`, the caller does."""
     family, parts = task.family, []
@@ -150,11 +165,15 @@ def solve(
     ends = itertools.pairwise(np.cumsum([0, *(count for _, count in levels)]))
     for (size, _), (first, last) in zip(levels, ends, strict=True):
         bucket = Bucket(keys[order[first:last]], size)
-        table, part = _solve_bucket(task, bucket, start, table, schedule, mesh, finishes)
-        parts.append(part)
-        if report is not None and not finishes:
-            jax.block_until_ready(part)
-            report(buckets.work_of(sizes[order[first:last]]).sum() / buckets.work_of(sizes).sum())
+        share = buckets.work_of(sizes[order[first:last]]).sum() / buckets.work_of(sizes).sum()
+        with progress.by_gaps(report, share, task.tol) as watch:
+            if finishes or mesh or schedule.on_cpu or schedule.solves_whole(size):
+                table, part = _solve_bucket(task, bucket, start, table, schedule, mesh, finishes)
+            else:  # These may take minutes, so the host looks in between their rounds.
+                beta, limits = _start_and_limits(task, bucket, start)
+                solution = _descend(schedule, task, bucket, beta, limits, watch)
+                table, part = _stored(task, bucket, table, solution)
+            parts.append(jax.block_until_ready(part) if report else part)
     return Solved(table, *_in_order(parts, np.argsort(order).astype(np.int32)))
 
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxface import kernels
-from jaxface._host import chunks, inputs, threads
+from jaxface._host import chunks, devices, inputs, threads
 from jaxface._math import arrays
 from jaxface._math.arrays import AnyArray
 from jaxface.svm import margins
@@ -129,7 +129,9 @@ def evaluate(
     only_on_host = isinstance(model.kernel, kernels.NumpyFunction) or (
         model.needs_float64 and not jax.enable_x64.value
     )
-    if not is_traced and (only_on_host or (isinstance(x, np.ndarray) and chunks.on_cpu())):
+    is_wide = model.centred_bias.dtype != arrays.working_dtype(model.centred_bias)
+    suits_host = isinstance(x, np.ndarray) and devices.on_cpu()
+    if not is_traced and (suits_host or only_on_host or (is_wide and not inputs.is_sharded(x))):
         return _on_host(
             function, model, np.asarray(x), jax.device_get(more) if more else (), budget
         )

@@ -13,15 +13,13 @@ import numpy as np
 
 from jaxface._host import threads
 from jaxface.svm import pairs
-from jaxface.svm._backend import buckets, cpu_loop, host_kernels, host_smo, shrinking
+from jaxface.svm._backend import buckets, cpu_loop, host_kernels, host_smo, progress, shrinking
 from jaxface.svm._backend.schedule import Schedule
 from jaxface.svm.dual import problem as duals
 from jaxface.svm.dual.gram import Runs
 from jaxface.svm.dual.problem import DualSolution, Info
 from jaxface.svm.families import Posed
 from jaxface.svm.pairs import Solved, Task
-
-Report = Callable[[float], Any]  # It is told the share of a solve that has just been done.
 
 _LEAST_JOB_WORK, _MOST_JOB_WORK = 4e5, 2e7
 _JOB_VARIABLES, _JOB_FLOATS = 2**16, 2**22
@@ -45,7 +43,7 @@ class Runner:
     task: Task
     buffer: np.ndarray | None
     schedule: Schedule
-    report: Report | None = None
+    report: progress.Report | None = None
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -101,7 +99,9 @@ class Runner:
         is_warm = np.ndim(beta) > 0
         beta, gradient, steps = host_smo.solve(*where, vectors, task.tol, limits, job.width)
         scale = task.gram.scale[rows]
-        beta = duals.onto_bounds(problem, beta, scale) if is_warm else beta
+        # From a cold start, only the last variable to move can be left beside its bound.
+        if is_warm or (duals.is_free(problem, beta).sum(axis=1) == 1).any():
+            beta = duals.onto_bounds(problem, beta, scale)
         error = duals.rounding_error(scale, duals.mass_of(scale, beta))
         if self.report and tells:
             self.report(self._share_of(job))
@@ -212,19 +212,8 @@ class Runner:
     def _work(self) -> float:
         return buckets.work_of(self.sizes).sum()
 
-    @contextlib.contextmanager
-    def _progress(self, job: Job) -> Iterator[Callable[[float], None]]:
-        """Guesses a running problem's progress from its gap, which falls geometrically from 2."""
-        done, tol = 0.0, min(float(self.task.tol), 1.0)
-
-        def tell(gap: float) -> None:
-            nonlocal done
-            if self.report and (now := np.log(2 / max(gap, tol)) / np.log(2 / tol)) > done:
-                self.report((now - done) * self._share_of(job))
-                done = now
-
-        yield tell
-        tell(0.0)
+    def _progress(self, job: Job) -> contextlib.AbstractContextManager[Callable[[Any], None]]:
+        return progress.by_gaps(self.report, self._share_of(job), self.task.tol)
 
 
 def _per_problem(solved: Solved | DualSolution) -> tuple[np.ndarray, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxface._host import chunks, precision, threads
+from jaxface._host import chunks, devices, threads
 from jaxface.svm._backend import cpu_loop
 from jaxface.svm._backend.cpu_loop import STRETCH, Batch
 from jaxface.svm.dual import smo
@@ -72,8 +72,8 @@ def _program(dtype: np.dtype, length: int, width: int) -> Any:
     shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
     batch = Batch(*map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype)))
     # At its highest level, LLVM unrolls a short loop before it can vectorise it.
-    options = {"xla_backend_optimization_level": 2} if width < STRETCH else {}
-    with jax.default_device(precision.host_device()):
+    options: Any = {"xla_backend_optimization_level": 2} if width < STRETCH else {}
+    with jax.default_device(devices.host_device()):
         return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile(options)
 
 
@@ -107,7 +107,7 @@ def solve(
     # The results keep the vectors' order in memory, on which NumPy's later speed depends.
     beta, gradient = np.empty_like(vectors[1]), np.empty_like(vectors[1])
     steps = np.empty(count, np.int32)
-    if precision.host_device() is None:
+    if devices.host_device() is None:
         with jax.enable_x64(dtype == np.float64):
             return _on_default_device(buffer, stride, places, vectors, tol)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax
 
-from jaxface._host import chunks
+from jaxface._host import chunks, devices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Schedule:
         cls, memory_budget: int | None = None, *, fused: bool = False, rows: Any = None
     ) -> Self:
         """Returns the schedule for the device that holds `rows`, or for JAX's default device."""
-        return cls(chunks.on_cpu(rows), chunks.memory_budget(memory_budget, rows), fused)
+        return cls(devices.on_cpu(rows), chunks.memory_budget(memory_budget, rows), fused)
 
     def working_set(self, size: int) -> int:
         """Returns the number of variables that one round of the decomposition optimises."""

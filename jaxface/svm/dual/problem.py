@@ -108,18 +108,20 @@ def make_feasible(problem: Problem, beta: AnyArray) -> AnyArray:
 
 
 def onto_bounds(problem: Problem, beta: AnyArray, scale: AnyArray) -> AnyArray:
-    """Removes the rounding error that a warm start can leave between a variable and its bound.
+    """Removes the rounding error that can be left between a variable and its bound.
 
     Such a variable would count as free, and pull the bias to one end of its interval.
     """
     xp, below, above = namespace(beta), beta - problem.lower, problem.upper - beta
     # A far row's tiny beta is no rounding error, so the gradient's terms set the limit.
-    largest_term = abs(scale * beta).max(axis=-1, keepdims=True)
-    rounding = 8 * np.finfo(beta.dtype).eps * largest_term / scale.max(axis=-1, keepdims=True)
-    rounding = xp.minimum(rounding, (below + above) / 1000)
-    return xp.where(
-        below < rounding, problem.lower, xp.where(above < rounding, problem.upper, beta)
-    )
+    errors = np.finfo(beta.dtype).eps * abs(scale * beta) / scale.max(axis=-1, keepdims=True)
+    of_one_step, most = 8 * errors.max(axis=-1, keepdims=True), (below + above) / 1000
+    of_all_steps = of_one_step + errors.sum(axis=-1, keepdims=True)
+    # The wider limit is risked only where it would leave no variable free.
+    is_any_free = (xp.minimum(below, above) > xp.minimum(of_all_steps, most)).any(-1, keepdims=True)
+    rounding = xp.minimum(xp.where(is_any_free, of_one_step, of_all_steps), most)
+    beta = xp.where(above < rounding, problem.upper, beta)
+    return xp.where(below < rounding, problem.lower, beta)
 
 
 def mass_of(scale: AnyArray, beta: AnyArray) -> AnyArray:

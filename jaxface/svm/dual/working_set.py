@@ -103,4 +103,5 @@ def optimise(
 
 def conclude(problem: Problem, state: State, scale: AnyArray, tol: AnyArray) -> duals.DualSolution:
     error, gradient = duals.rounding_error(scale, state.mass), state.gradient.astype(scale.dtype)
-    return duals.conclude(problem, state.beta, gradient, error, state.steps, tol)
+    beta = duals.onto_bounds(problem, state.beta, scale)
+    return duals.conclude(problem, beta, gradient, error, state.steps, tol)
