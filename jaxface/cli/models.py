@@ -71,5 +71,5 @@ def describe(model: Any, title: str) -> None:
     classifier = f"{chosen.kernel} {chosen.strategy} SVM" if is_svm else "softmax"
     output.say(f"Classifier: {classifier}, C = {chosen.c:g}")
     people = output.count(len(model.names), "person", "people")
-    names = f" ({', '.join(model.names)})" * (len(model.names) <= _MOST_NAMES)
+    names = f" ({', '.join(sorted(model.names))})" * (len(model.names) <= _MOST_NAMES)
     output.say(f"{title}: {people}, {output.count(len(model.gallery), unit)}{names}")

@@ -38,18 +38,19 @@ class CropGuard(guard.Guard):
         self,
         values: np.ndarray,
         y: np.ndarray,
-        describe: Callable[[np.ndarray], np.ndarray],
+        rows_at: Callable[[np.ndarray], np.ndarray],  # of the samples with these indices
         cautious_reach: float,
         is_descriptor: bool,
     ) -> None:
-        self.values, self.y, self._describe, self._reach = values, y, describe, cautious_reach
+        self.values, self.y, self._rows_at, self._reach = values, y, rows_at, cautious_reach
         self._is_descriptor = is_descriptor
         self._members, self._has_images = similarity.members(y), values.ndim == 3
 
-    def of_part(self, kept: np.ndarray) -> "CropGuard":
-        part = CropGuard(
-            self.values[kept], self.y[kept], self._describe, self._reach, self._is_descriptor
-        )
+    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> "CropGuard":
+        def rows_at(index: np.ndarray) -> np.ndarray:
+            return rows[np.flatnonzero(kept)[index]]
+
+        part = CropGuard(self.values[kept], self.y[kept], rows_at, self._reach, self._is_descriptor)
         if self._has_images:
             part._outlines = self._outlines[kept]
         return part
@@ -57,6 +58,10 @@ class CropGuard(guard.Guard):
     @functools.cached_property
     def _outlines(self) -> np.ndarray:
         return outlines(self.values)
+
+    @functools.cached_property
+    def _mirrored_outlines(self) -> np.ndarray:
+        return outlines(self.values[:, :, ::-1])
 
     @functools.cached_property
     def _mean_outlines(self) -> np.ndarray:
@@ -85,7 +90,7 @@ class CropGuard(guard.Guard):
     def first_copies(self, own: np.ndarray) -> np.ndarray:
         if not self._has_images:
             return similarity.first_equal(self.values[own])
-        plain, mirrored = self._outlines[own], outlines(self.values[own, :, ::-1])
+        plain, mirrored = self._outlines[own], self._mirrored_outlines[own]
         return np.minimum(*(similarity.first_alike(plain, b, _COPY) for b in (plain, mirrored)))
 
     def _isolation(self, means: np.ndarray, spread: float) -> tuple[np.ndarray, np.ndarray]:
@@ -138,6 +143,7 @@ class CropGuard(guard.Guard):
     def judge(
         self,
         values: np.ndarray,
+        rows: np.ndarray,
         best: np.ndarray,
         margins: np.ndarray,
         radii: Sequence[float | None],
@@ -150,8 +156,8 @@ class CropGuard(guard.Guard):
             )
         for k in np.unique(best).tolist() if radii else ():
             if (radius := radii[k]) is not None:
-                mean = self._describe(self.values[self._members[k]]).mean(axis=0)
-                is_far[best == k] = _squares(self._describe(values[best == k]) - mean) > radius
+                mean = self._rows_at(self._members[k]).mean(axis=0)
+                is_far[best == k] = _squares(rows[best == k] - mean) > radius
         return Verdict(margins, is_foreign, is_far)
 
     def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:

@@ -92,8 +92,11 @@ class Extractor:
 
     def guard(self, values: np.ndarray, y: np.ndarray, filters: Any, options: Options) -> Guard:
         """Returns what tells the people of a gallery from strangers."""
-        describe = functools.partial(self.rows, filters=filters, options=options)
-        return CropGuard(values, y, describe, self.cautious_reach, self.is_descriptor)
+
+        def rows_at(index: np.ndarray) -> np.ndarray:
+            return self.rows(values[index], filters, options)
+
+        return CropGuard(values, y, rows_at, self.cautious_reach, self.is_descriptor)
 
 
 def _crop_and_box(shape: decoding.Shape, picture: decoding.Picture) -> tuple[np.ndarray, ...]:

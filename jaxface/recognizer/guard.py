@@ -47,8 +47,8 @@ class Guard(abc.ABC):
     y: np.ndarray  # [N] whose they are
 
     @abc.abstractmethod
-    def of_part(self, kept: np.ndarray) -> "Guard":
-        """Returns the guard of a part of the gallery that has everybody in it."""
+    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> "Guard":
+        """Returns the guard of a part of the gallery with everybody in it, given all its rows."""
 
     def outsiders(self, rows: np.ndarray) -> np.ndarray:
         """Returns rows of nobody, for the classifier to learn as one more class."""
@@ -71,11 +71,12 @@ class Guard(abc.ABC):
     def judge(
         self,
         values: np.ndarray,
+        rows: np.ndarray,
         best: np.ndarray,
         margins: np.ndarray,
         radii: Sequence[float | None],
     ) -> Verdict:
-        """Judges the classifier's best matches of some samples."""
+        """Judges the classifier's best matches of some samples, given with their rows."""
 
     @abc.abstractmethod
     def calibrate(self, hold_out: HoldOut, rate: float, seed: int) -> Calibration:

@@ -60,7 +60,7 @@ def threshold_for(recognizer: Recognizer, rate: float | None) -> float | None:
 def _judged(recognizer: Recognizer, values: np.ndarray) -> tuple[np.ndarray, ...]:
     rows = recognizer.extractor.rows(values, recognizer.filters, recognizer.options)
     best, margins = recognizer.pipeline.match(rows, len(recognizer.names))
-    return best, *recognizer.guard.judge(values, best, margins, recognizer.radii)
+    return best, *recognizer.guard.judge(values, rows, best, margins, recognizer.radii)
 
 
 def match(

@@ -75,7 +75,7 @@ class Recognizer:
 
     def summary(self) -> dict[str, Any]:
         """Returns who it knows, its method and its rates, ready for JSON."""
-        photos = zip(self.names, np.bincount(self.gallery_labels).tolist(), strict=True)
+        photos = sorted(zip(self.names, np.bincount(self.gallery_labels).tolist(), strict=True))
         return {
             "people": [{"name": name, "photos": count} for name, count in photos],
             "method": dataclasses.asdict(self.options),

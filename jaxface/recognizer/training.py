@@ -156,9 +156,12 @@ def forget(recognizer: Recognizer, *names: str, progress: bool = False) -> Recog
 
 
 def rename(recognizer: Recognizer, old: str, new: str, *, progress: bool = False) -> Recognizer:
-    """Renames a person. If the new name is somebody's already, the two become one person."""
+    """Renames a person. If the new name is somebody's already, the two are merged and refitted."""
     old, new = _known_name(recognizer, old), dataset.person_name(new)
+    enrolled = tuple(new if name == old else name for name in _maybe_enrolled(recognizer))
+    if new not in recognizer.names and recognizer.enrolled is not None:
+        names = tuple(new if name == old else name for name in recognizer.names)
+        return dataclasses.replace(recognizer, names=names, enrolled=enrolled)
     labels = np.where(recognizer.gallery_names == old, new, recognizer.gallery_names)
-    enrolled = [new if name == old else name for name in _maybe_enrolled(recognizer)]
     renamed = Dataset.of(recognizer.gallery, labels, [""] * len(labels))
     return _refit(recognizer, renamed, enrolled, progress)

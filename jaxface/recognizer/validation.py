@@ -114,9 +114,8 @@ def validate(
         for mask in tqdm.tqdm(masks, desc="Validating", unit="fit", delay=1, disable=not progress):
             best, scores = match_held_out(mask)
             if guarded:
-                scores, *faults = guard.of_part(mask > 0).judge(
-                    values[mask == 0], best, scores, radii
-                )
+                part, out = guard.of_part(mask > 0, rows), mask == 0
+                scores, *faults = part.judge(values[out], rows[out], best, scores, radii)
                 is_refused.append(np.any(faults, axis=0) & (rate < 1))
             results.append((scores, y[mask == 0], best))
         return HeldOut(*map(np.concatenate, zip(*results, strict=True)))

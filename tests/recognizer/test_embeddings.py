@@ -77,6 +77,17 @@ def test_enrolling_renaming_merging_and_forgetting(tmp_path):
         recognizer.forget(model, "ann lee")
 
 
+def test_renaming_changes_only_the_name(tmp_path):
+    x = strangers.draw(3, seed=7)
+    before = recognizer.train(collection(x, ["Ann", "Bo", "Cy"]))
+    io.save(tmp_path / "model", recognizer.rename(before, "Ann", "Zoe"))
+    model = recognizer.load(tmp_path / "model")
+    np.testing.assert_array_equal(model.pipeline.model.weights, before.pipeline.model.weights)
+    for known in (model, recognizer.forget(model, "Bo")):
+        found = recognizer.evaluate(known, collection(x[::2], ["Zoe", "Cy"]))
+        assert found.matches.label == ["Zoe", "Cy"] and found.summary()["named_rightly"] == 1
+
+
 @pytest.mark.parametrize("change", [{"strategy": "ovo"}, {"classifier": "softmax"}], ids=str)
 def test_other_classifiers_and_tuning(change):
     data = dataclasses.replace(album(3, 3), options=dataclasses.replace(NETWORK, **change))

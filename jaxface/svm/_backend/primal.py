@@ -11,12 +11,16 @@ from jaxface._host import threads
 from jaxface.svm.dual import problem as duals
 from jaxface.svm.dual.problem import Problem
 
-MOST_FEATURES = 192
-
+_MOST_FEATURES = 192
 _MOST_ROUNDS, _MOST_NEWTON_STEPS, _MOST_TRIALS = 16, 25, 20
 _NARROWING = 0.2  # of the smoothing, from round to round
 _FASTEST = 20
 _ROUGH_ABOVE = 20  # Rounds need not be exact while the gap is this many times the tolerance.
+
+
+def patience(x: np.ndarray) -> float:
+    """Returns the steps of SMO to try first, which are plenty for an easy problem."""
+    return 300 + x.shape[1] ** 2 // 8 if x.shape[1] <= _MOST_FEATURES else np.inf
 
 
 def head_start(x: np.ndarray, problem: Problem, beta: np.ndarray, tol: float) -> np.ndarray:

@@ -16,6 +16,8 @@ from jaxface.svm.dual.gram import rank_of
 from jaxface.svm.dual.problem import DualSolution
 from jaxface.svm.pairs import Solved, Task
 
+_LARGE, _NEAR = 8192, 100  # in variables, and in tolerances
+
 
 def refine(runner: Runner, solved: Solved, was_float32: bool) -> Solved:
     """Follows `pairs.solve`, after SMO has carried on where only float32 stopped it."""
@@ -53,7 +55,10 @@ def refine(runner: Runner, solved: Solved, was_float32: bool) -> Solved:
     is_open = ~solved.info.converged & (solved.info.steps < task.max_steps)
     if was_float32:
         # With a low rank the finisher is quick, and needs no program in float64.
-        for_finisher = can_finish & ((solved.info.status == Status.STEP_LIMIT) | (rank < sizes))
+        # But it takes all the rows, which is wasteful if a large problem is nearly solved.
+        is_near = (sizes > _LARGE) & (solved.rounding < _NEAR * task.tol)
+        is_slow = solved.info.status == Status.STEP_LIMIT
+        for_finisher = can_finish & (is_slow | (rank < sizes) & ~is_near)
         runner.run(carry_on, is_open & ~for_finisher, solved)
         is_open &= for_finisher | pairs.has_stalled(task, solved.info)
     runner.run(finish, is_open & can_finish, solved, floats_to_finish)

@@ -218,12 +218,19 @@ def solve(
 ) -> DualSolution:
     """Solves one problem on these `rows` of the Gram matrix. `report` is told each KKT gap."""
     kernel_rows = _KernelRows(gram, rows, memory)
+
+    def descend_from(beta: np.ndarray, most: Any) -> State:
+        # The order mixes the signs, so that terms cancel before rounding can matter.
+        mixed = np.argsort(np.arange(len(rows)) % 61, kind="stable")
+        gradient = problem.linear - kernel_rows.product(mixed, beta[mixed], keep=False)
+        state = _start(kernel_rows, problem, beta, gradient, schedule)
+        return _descend(kernel_rows, problem, state, tol, most, schedule, report)
+
     x = kernel_rows.gram.low_rank_factor()
-    if x is not None and x.shape[1] <= primal.MOST_FEATURES and max_steps > len(rows):
-        beta = primal.head_start(x[kernel_rows.row_of], problem, beta, tol)
-    # The order mixes the signs, so that terms cancel before rounding can matter.
-    mixed = np.argsort(np.arange(len(rows)) % 61, kind="stable")
-    gradient = problem.linear - kernel_rows.product(mixed, beta[mixed], keep=False)
-    state = _start(kernel_rows, problem, beta, gradient, schedule)
-    state = _descend(kernel_rows, problem, state, tol, max_steps, schedule, report)
+    patience = max_steps if x is None else min(primal.patience(x), max_steps)
+    state = descend_from(beta, patience)
+    if x is not None and patience <= (spent := state.steps) < max_steps:
+        beta = primal.head_start(x[kernel_rows.row_of], problem, state.beta, tol)
+        state = descend_from(beta, max_steps - spent)
+        state = state._replace(steps=state.steps + spent)
     return working_set.conclude(problem, state, kernel_rows.scale, tol)

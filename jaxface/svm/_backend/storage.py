@@ -7,6 +7,7 @@ from jaxface.svm._backend import host_smo
 from jaxface.svm._backend.schedule import Schedule
 
 _ROWS_ALWAYS_STORED = 2048
+_MANY_PROBLEMS = 64
 # A CPU's rough costs, in nanoseconds.
 _CURVED_VALUE, _PRODUCT, _EACH_FEATURE, _STORED_VALUE, _COPIED_FLOAT = 1.3, 0.3, 0.02, 0.8, 0.5
 _SMALL_PROBLEM, _LARGE_PROBLEM = 1e3, 2e6
@@ -31,10 +32,11 @@ def should_store(
     if not schedule.on_cpu:  # Large problems get their kernel rows from products, not by gathers.
         return schedule.solves_whole(largest)
     is_linear = isinstance(kernel, kernels.Linear)
-    has_small_factor = (
-        is_linear and features <= largest // 16 and not schedule.solves_whole(largest)
-    )
-    if has_small_factor or rows**2 > host_smo.MOST_STORED:
+    has_small_factor = is_linear and features <= largest // 16
+    is_much_used = on_host and largest >= rows and len(sizes) >= _MANY_PROBLEMS
+    if rows**2 > host_smo.MOST_STORED or (
+        has_small_factor and not is_much_used and not schedule.solves_whole(largest)
+    ):
         return False
     if rows <= _ROWS_ALWAYS_STORED:
         return True
