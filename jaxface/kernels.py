@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 
@@ -183,6 +184,7 @@ def with_default_gamma(kernel: Any, variance: AnyArray, features: int) -> Kernel
         return kernel
     xp = namespace(kernel, variance)
     if kernel.gamma is None:
-        gamma = 1 / xp.where(variance > 0, features * variance, 1)
-        kernel = dataclasses.replace(kernel, gamma=gamma)
+        total = xp.where(variance > 0, features * variance, 1)
+        size = portable.stop_gradient(total)  # The derivative of a plain 1 / total would overflow.
+        kernel = dataclasses.replace(kernel, gamma=1 / (total / size) / size)
     return jax.tree.map(lambda leaf: xp.asarray(leaf, variance.dtype), kernel)

@@ -5,6 +5,7 @@ import enum
 import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
 
@@ -38,7 +39,9 @@ _EXPLANATIONS = {
     Status.PRECISION_LIMIT: (
         "reached the limit of floating-point precision; scale the features, lower c or raise tol"
     ),
-    Status.INVALID: "met NaN, overflow or a negative weight",
+    Status.INVALID: (
+        "met NaN, overflow, a negative weight, a label out of range, or only one class"
+    ),
     Status.SEPARABLE: "had no finite optimum, as the classes are separable; use a finite c",
 }
 
@@ -50,8 +53,10 @@ def check(model: Any) -> None:
         model: Anything with ``info.status``, with any batch dimensions.
 
     Raises:
-        ValueError: If a solver met NaN, overflow or a negative weight.
+        ValueError: If a problem is `INVALID`, or the model is still being traced.
     """
+    if isinstance(model.info.status, jax.core.Tracer):
+        raise ValueError("call check after jit or vmap has returned; inside, use info.status")
     status = np.asarray(model.info.status)
     if not status.any():
         return

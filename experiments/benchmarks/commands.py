@@ -19,7 +19,6 @@ from jaxface import io
 _EIGENFACE_SCRIPT = """
 import pathlib, pickle, sys
 import numpy as np
-import numpy as np
 from PIL import Image
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline

@@ -11,11 +11,16 @@ from experiments.benchmarks.case import OURS
 _SAME_OBJECTIVE = 1e-4
 
 
-def _seconds(value: float) -> str:
+def seconds(value: float) -> str:
     return f"{value:.3g} s" if value >= 0.9995 else f"{1000 * value:.3g} ms"
 
 
-def _table(head: str, rows: list[list[str]]) -> str:
+def verdict(ratio: float) -> str:
+    """Returns a ratio of speeds, in bold if it is a loss."""
+    return f"{ratio:.3g}x" if ratio >= 1 else f"**{ratio:.2g}x**"
+
+
+def table(head: str, rows: list[list[str]]) -> str:
     lines = [head.split("|"), ["---"] * (head.count("|") + 1), *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
 
@@ -43,12 +48,11 @@ class _Race(NamedTuple):
         return self.theirs[call] / self.ours[call]
 
     def row(self) -> list[str]:
-        row = [self.title, _seconds(self.ours["warm"]), _seconds(self.ours["first"])]
+        row = [self.title, seconds(self.ours["warm"]), seconds(self.ours["first"])]
         if self.peer is None:
             return [*row, "", "", ""]
-        ratios = [self.ratio(call) for call in ("warm", "first")]
-        verdicts = [f"{r:.3g}x" if r >= 1 else f"**{r:.2g}x**" for r in ratios]
-        peer = f"{_seconds(self.theirs['warm'])}, {self.peer}"
+        verdicts = [verdict(self.ratio(call)) for call in ("warm", "first")]
+        peer = f"{seconds(self.theirs['warm'])}, {self.peer}"
         return [*row, peer, *(["void: a worse answer", ""] if self.is_void else verdicts)]
 
 
@@ -101,7 +105,7 @@ def _detail_row(title: str, who: str, outcome: dict[str, Any]) -> list[str]:
         f"{key} {value:.7g}" if abs(value) > 100 else f"{key} {value:.4g}"
         for key, value in outcome["quality"].items()
     )
-    return [title, who, _seconds(outcome["fit"]["warm"]), quality]
+    return [title, who, seconds(outcome["fit"]["warm"]), quality]
 
 
 def render(results: dict[str, Any]) -> str:
@@ -119,11 +123,11 @@ def render(results: dict[str, Any]) -> str:
         [
             *(f"Measured on {machine}.\n" for machine in machines),
             "### Fits and whole jobs\n",
-            _table(f"{columns}|Peak memory", fits),
+            table(f"{columns}|Peak memory", fits),
             "### Predictions\n",
-            _table(columns, predictions),
+            table(columns, predictions),
             "<details><summary>Every contestant's time and answer</summary>\n",
-            _table("Job|Contestant|Warm fit|Quality", details),
+            table("Job|Contestant|Warm fit|Quality", details),
             "</details>\n",
         ]
     )

@@ -60,8 +60,8 @@ def class_layout(y: Any) -> ClassLayout:
         return y
     if inputs.is_traced(y):
         raise ValueError(
-            "the labels are traced, but they set array shapes: "
-            "build svm.class_layout(y) outside jit or vmap and pass that in place of y"
+            "the labels are traced, but the classes' sizes set array shapes. Make the labels "
+            "outside jit or vmap, or pass svm.class_layout(y) as an argument in their place"
         )
     y = inputs.to_host(y, "y")
     if y.ndim != 1:

@@ -116,8 +116,8 @@ _ADVICE = {
 }
 
 
-def warn_unless_converged(estimator: Estimator, info: status.Outcome) -> None:
+def warn_unless_converged(solver: str, info: status.Outcome) -> None:
     endings = np.asarray(info.status)
     if advice := [text for ending, text in _ADVICE.items() if np.any(endings == ending)]:
-        message = f"{type(estimator).__name__} failed to converge: {'; '.join(advice)}"
+        message = f"{solver} failed to converge: {'; '.join(advice)}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -12,6 +12,7 @@ from jaxface import pca
 from jaxface._host import inputs
 from jaxface.estimators import base
 from jaxface.pca import projection
+from jaxface.pca.basis import freedom
 
 
 class PCA(base.Estimator, decomposition.PCA):
@@ -47,7 +48,7 @@ class PCA(base.Estimator, decomposition.PCA):
         self.components_ = np.array(basis.components, dtype)[:count]
         self.explained_variance_ = variances = variances[:count]
         self.explained_variance_ratio_ = variances / (total or 1)
-        self.singular_values_ = np.sqrt(variances * max(float(weights.sum()) - 1, 0))
+        self.singular_values_ = np.sqrt(variances * float(freedom(weights.sum(dtype=float))))
         self.n_samples_, self.n_components_ = len(X), count
         left = max(total - variances.sum(dtype=float), 0)
         self.noise_variance_ = dtype.type(left / (most - count) if count < most else 0)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from jaxface import kernels, svm
@@ -102,7 +102,7 @@ class KernelMachine(base.Estimator):
             self.model_ = jax.device_get(self.model_)
         self._dtype_, self.shape_fit_ = base.output_type(X).name, X.shape
         self.fit_status_ = int(not np.all(jax.device_get(self.model_.info.converged)))
-        base.warn_unless_converged(self, self.model_.info)
+        base.warn_unless_converged(type(self).__name__, self.model_.info)
         return self
 
     def _evaluate(self, function: Callable[[Any, np.ndarray], Any], X: Any) -> np.ndarray:
@@ -111,7 +111,8 @@ class KernelMachine(base.Estimator):
         with base.float64_if(self._is_precise_):
             rows = X.astype(np.float64, copy=False) if self._is_precise_ else X
             values = np.asarray(function(self.model_, rows))
-        return np.array(values, base.output_type(X)) if values.dtype.kind == "f" else values
+        dtype = np.float64 if is_regressor(self) else base.output_type(X)  # Targets may be huge.
+        return np.array(values, dtype) if values.dtype.kind == "f" else values
 
     def _used(self) -> np.ndarray:
         return np.flatnonzero(np.asarray(self.model_.dual_coef).any(axis=0))

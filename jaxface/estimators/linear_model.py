@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 from sklearn import linear_model
 from sklearn.base import ClassifierMixin
+from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_is_fitted
 
 from jaxface import softmax
@@ -85,7 +86,10 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         if (self.penalty == "l1" or self.l1_ratio) and np.isfinite(c):
-            raise ValueError("jaxface has only the L2 penalty: no L1, and no l1_ratio but 0")
+            raise ValueError(
+                "jaxface has only the L2 penalty. Set l1_ratio=0, or use scikit-learn for L1 "
+                "and the elastic net"
+            )
         return c
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -121,10 +125,12 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
         )
         if is_extended:
             coef, intercept = coef[:, :-1], coef[:, -1] * dtype.type(scaling)
-        self.classes_, self._info_ = classes, jax.device_get(model.info)
+        info = jax.device_get(model.info)
+        history = info.loss_history[: info.steps + 1].copy()
+        self.classes_, self._info_ = classes, dataclasses.replace(info, loss_history=history)
         self.coef_, self.intercept_ = (a[1:] - a[:1] if is_binary else a for a in (coef, intercept))
         self.n_iter_ = np.array(model.info.steps, ndmin=1)
-        base.warn_unless_converged(self, model.info)
+        base.warn_unless_converged("lbfgs", model.info)  # Users filter on this name.
         return self
 
     def _solve(
@@ -132,6 +138,7 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
     ) -> softmax.Classifier:
         count = codes.max() + 1
         if self.max_iter == 0:  # The model is then its starting point.
+            assert_all_finite(X, input_name="X")
             zeros, unknown = np.zeros((X.shape[1], count), base.output_type(X)), np.full(1, np.nan)
             info = softmax.Info(np.int8(Status.STEP_LIMIT), np.int32(0), np.nan, np.nan, unknown)
             weights, bias = (start.weights, start.bias) if start else (zeros, zeros[0])
@@ -182,6 +189,10 @@ class SoftmaxRegression(ClassifierMixin, base.Estimator):
         return special.log_softmax(self._logits(X), axis=1)
 
 
+class LogisticRegression(SoftmaxRegression):
+    """The same under scikit-learn's name, from which `make_pipeline` names its step."""
+
+
 def _or_one(value: Any) -> float:
     """scikit-learn marks a parameter that it is retiring, if left at its default, "deprecated"."""
     return 1.0 if value == "deprecated" else value
@@ -189,6 +200,3 @@ def _or_one(value: Any) -> float:
 
 def _winners(logits: Any) -> Any:
     return (logits[:, 0] > 0).astype(np.int32) if logits.shape[1] == 1 else logits.argmax(axis=1)
-
-
-LogisticRegression = SoftmaxRegression

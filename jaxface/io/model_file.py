@@ -23,10 +23,15 @@ def _encode(value: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, dict):
         return {"items": _encode(tuple(value.items()), key, arrays)}
     if hasattr(value, "dtype") and not np.asarray(value).dtype.hasobject:
-        arrays[key] = np.asarray(value)
+        # NumPy's files have no bfloat16 or float8, all of whose values float32 holds.
+        is_narrow = value.dtype.kind == "V" and np.can_cast(value.dtype, np.float32)
+        arrays[key] = np.asarray(value, np.float32 if is_narrow else None)
         return {"array": key}
     if (parts := model_types.taken_apart(value)) is None:
-        raise ValueError(f"{key} cannot be saved: a file holds jaxface's models, and no functions")
+        raise ValueError(
+            f"{key} cannot be saved, as it is a {type(value).__name__}: io.save takes only "
+            "jaxface's models, arrays and plain values. For other objects, use joblib.dump"
+        )
     name, fields = parts
     return {
         "type": name,

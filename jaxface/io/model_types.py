@@ -12,6 +12,7 @@ VERSION = 2
 
 # Each is a dataclass, or has `saved_fields()` and the class method `from_saved_fields(**fields)`.
 _TYPES = {
+    "estimators.LogisticRegression": "jaxface.estimators:LogisticRegression",
     "estimators.OneClassSVM": "jaxface.estimators:OneClassSVM",
     "estimators.PCA": "jaxface.estimators:PCA",
     "estimators.SVC": "jaxface.estimators:SVC",

@@ -42,18 +42,22 @@ class Basis:
         return self.explained_variance / namespace(total).where(total > 0, total, 1)
 
 
+def freedom(rows: AnyArray) -> AnyArray:
+    """Returns what divides a scatter. Weights that sum to one or less are shares, not counts."""
+    return namespace(rows).maximum(rows - 1, namespace(rows).minimum(rows, 1))
+
+
 def from_scatter(
     mean: AnyArray, values: AnyArray, vectors: AnyArray, trace: AnyArray, rows: AnyArray
 ) -> Basis:
     """Turns the scatter matrix's eigenvalues into variances, and fixes the components' signs."""
     xp = namespace(values, vectors)
-    # Weights count rows. If they sum to one or less they are shares, and nothing is corrected.
-    freedom = xp.maximum(rows - 1, xp.minimum(rows, 1)).astype(values.dtype)
+    count = freedom(rows).astype(values.dtype)
     # Of entries that tie but for rounding the first decides, so that every method agrees.
     size = abs(vectors)
     largest = (size >= (1 - 1e-4) * size.max(axis=1, keepdims=True)).argmax(axis=1)
     signs = xp.sign(xp.take_along_axis(vectors, largest[:, None], axis=1))
-    return Basis(mean, signs * (values[:, None] > 0) * vectors, values / freedom, trace / freedom)
+    return Basis(mean, signs * (values[:, None] > 0) * vectors, values / count, trace / count)
 
 
 def truncate(basis: Basis, n_components: int) -> Basis:

@@ -57,7 +57,7 @@ def fit(
     job = eager.Job(x, weights, count, share, _choose(method, x, count, budget), key, budget)
     if inputs.is_traced(x, weights, key) or (not rows.runs_here(x) and inputs.under_jit()):
         if share is not None:
-            raise ValueError("a share of the variance sets a shape; under jit give a whole number")
+            raise ValueError("under jit, n_components must be a whole number, as it sets a shape")
         basis = _on_device(job)
     else:
         basis = _on_host(job) if rows.runs_here(x) else _eagerly_on_device(job)

@@ -45,7 +45,7 @@ def coordinates(basis: Basis, x: Any) -> AnyArray:
     # `einsum` wakes none of BLAS's threads, which would then compete with ours.
     if (
         namespace(*leaves) is np
-        and mean.dtype == components.dtype
+        and mean.dtype == components.dtype in (np.float32, np.float64)
         and np.einsum("d,d", mean, mean) <= _NEAR * variances.min(initial=np.inf)
     ):
         shift = -np.einsum("cd,d", components, mean)

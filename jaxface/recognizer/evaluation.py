@@ -99,7 +99,7 @@ class Evaluation:
         precision, recall = metrics.precision_and_recall(confusion := self.confusion)
         recall = np.where(photos, np.diag(confusion) / np.maximum(photos, 1), recall)
         rates = ([None if np.isnan(r) else float(r) for r in rs] for rs in (precision, recall))
-        people = zip(names, photos.tolist(), *rates, strict=True)
+        people = sorted(zip(names, photos.tolist(), *rates, strict=True))
         return {
             "accuracy": _share(right[known]),
             "known_photos": int(known.sum()),

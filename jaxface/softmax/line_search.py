@@ -11,7 +11,7 @@ from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 
 _MOST_TRIALS = 30
-_SAMPLE = 1024
+_SAMPLED_LOGITS, _FEWEST_ROWS, _MOST_ROWS = 2**16, 192, 1024
 _LOG_LENGTH_RANGE = (-9.0, 2.0)
 _BISECTIONS = 7
 
@@ -25,8 +25,9 @@ def from_prior(
     """
     xp, shares = namespace(prior), problem.shares
     index: AnyArray = slice(None)
-    if may_sample and len(shares) > _SAMPLE:
-        index, shares = moments.draw(shares, _SAMPLE), xp.full(_SAMPLE, 1 / _SAMPLE, prior.dtype)
+    count = min(max(_SAMPLED_LOGITS // len(prior), _FEWEST_ROWS), _MOST_ROWS)
+    if may_sample and len(shares) > count:
+        index, shares = moments.draw(shares, count), xp.full(count, 1 / count, prior.dtype)
     x, targets = problem.rows.take(index), problem.targets[..., index]
     logits = xp.where(problem.present, prior[:, -1], objective.ABSENT_LOGIT)[:, None]
     change = problem.rows.matmul(direction[:, :-1], x.T) + direction[:, -1:]

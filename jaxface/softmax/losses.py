@@ -71,7 +71,8 @@ def loss(
         x: Rows [N, D].
         y: Labels [N] in 0..K-1, or probabilities [N, K].
         reference_class: Whether the last class has logits of zero. Its parameters may be left
-            out, giving K - 1 columns, or be the zeros that `fit` returns.
+            out, giving K - 1 columns, or be the zeros that `fit` returns. Parameters that are all
+            zero are read as K - 1 columns.
         sample_weight: [N], for a weighted mean.
     """
     return _evaluate(*map(_as_array, (weights, bias, x, y, sample_weight)), reference_class)[0]

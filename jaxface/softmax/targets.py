@@ -53,11 +53,19 @@ def _codes(y: AnyArray, num_classes: int) -> AnyArray:
         raise ValueError(f"num_classes must be a whole number from 2 up, not {num_classes!r}")
     if y.ndim != 1:
         raise ValueError(f"y must have the shape [rows], not {list(y.shape)}")
-    if inputs.is_traced(y):
+    if y.dtype.kind not in "biuf":
+        raise ValueError(f"with num_classes, y must hold whole numbers, not {y.dtype}")
+    with np.errstate(invalid="ignore"):
         return arrays.namespace(y).where(y == y.astype(np.int32), y.astype(np.int32), -1)
-    if y.dtype.kind not in "biuf" or not np.isin(y, np.arange(num_classes)).all():
-        raise ValueError(f"with num_classes={num_classes}, labels must be 0 to {num_classes - 1}")
-    return y.astype(np.int32)
+
+
+def _in_range(codes: AnyArray, weights: AnyArray, count: int) -> tuple[AnyArray, AnyArray]:
+    """Padding may have any label. Under a trace, another bad label makes the status INVALID."""
+    xp, is_known = arrays.namespace(codes, weights), (codes >= 0) & (codes < count)
+    is_bad = ~is_known & (weights != 0)
+    if xp is np and is_bad.any():
+        raise ValueError(f"with num_classes={count}, labels must be 0 to {count - 1}")
+    return xp.where(is_known, codes, 0), xp.where(is_bad, xp.nan, weights)
 
 
 def _weighted(
@@ -66,15 +74,13 @@ def _weighted(
     if values.shape[-1] != rows:
         raise ValueError(f"x has {rows} rows, but y has {values.shape[-1]} labels")
     classes, weights = np.arange(count), inputs.as_weights(sample_weight, rows)
+    if values.ndim == 1:
+        values, weights = _in_range(values, weights, count)
     totals = objective.class_totals(values, count, weights)
     by_class = labels.class_weights(classes, totals, class_weight)
     xp = arrays.namespace(values, weights, by_class)
     if values.ndim == 1:
-        # A traced label that is out of range makes the fit's status INVALID.
-        is_known = (values >= 0) & (values < count)
-        return Targets(
-            classes, values, xp.where(is_known, weights * xp.take(by_class, values), xp.nan)
-        )
+        return Targets(classes, values, weights * xp.take(by_class, values))
     values = xp.where(values < 0, xp.nan, values * by_class[:, None])
     mass = values.sum(axis=0)
     return Targets(classes, values / xp.where(mass == 0, 1, mass), weights * mass)

@@ -39,7 +39,9 @@ def rows_and_kernel(x: Any, kernel: KernelLike) -> tuple[AnyArray, kernels.Kerne
 
 def _wrap(function: Callable[..., Any], x: AnyArray) -> kernels.Kernel:
     if not callable(function) or isinstance(function, type):
-        raise ValueError(f"kernel must be a function or such as kernels.RBF(), not {function!r}")
+        raise ValueError(
+            f"kernel must be a function, or a kernel such as kernels.RBF(), not {function!r}"
+        )
     dtype = arrays.working_dtype(x)
     two, three = np.zeros((2, x.shape[1]), dtype), np.zeros((3, x.shape[1]), dtype)
     for takes_matrices, a, b, shape in [(False, two[0], two[1], ()), (True, two, three, (2, 3))]:

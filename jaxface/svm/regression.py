@@ -103,8 +103,13 @@ def _centres_and_spreads(
         return xp.sort(xp.where(weights[:, None], values, np.inf), axis=0)[(weights.sum() - 1) // 2]
 
     centres = median(targets)
-    spreads, rounded = median(abs(targets - centres)), centres.astype(dtype)
-    if is_eager and (np.spacing(abs(rounded)) > 1e-4 * spreads).any() and spreads.all():
+    deviations, rounded = (
+        xp.where(weights[:, None], abs(targets - centres), 0),
+        centres.astype(dtype),
+    )
+    # The median deviation is zero if most targets are equal.
+    spreads = xp.where((typical := median(deviations)) > 0, typical, deviations.mean(axis=0))
+    if is_eager and ((np.spacing(abs(rounded)) > 1e-4 * spreads) & (spreads > 0)).any():
         return np.asarray(centres, float), np.maximum(spreads, 1)
     return rounded, xp.maximum(spreads, 1)
 

@@ -1,3 +1,4 @@
+import pickle
 import warnings
 
 import jax
@@ -58,7 +59,8 @@ def test_takes_every_argument_and_keeps_the_type_of_its_input(name):
     for dtype in (np.float32, np.float64):
         results = outputs(estimator.fit(X.astype(dtype), Y), NEW.astype(dtype))
         results.pop("score_samples" if name == "PCA" else None, None)
-        assert {a.dtype for a in results.values() if a.dtype.kind == "f"} == {np.dtype(dtype)}
+        expected = np.dtype(float if name == "SVR" else dtype)
+        assert {a.dtype for a in results.values() if a.dtype.kind == "f"} == {expected}
 
 
 _SUPPORT = "support_ n_support_ support_vectors_ dual_coef_ intercept_"
@@ -239,3 +241,22 @@ def test_a_search_over_new_shapes_compiles_nothing(last):
 def test_a_warm_start_goes_on_from_the_last_fit(y):
     estimator = estimators.LogisticRegression(warm_start=True)
     assert estimator.fit(X, y).n_iter_ > 3 and estimator.fit(X, y).n_iter_ <= 2
+
+
+def test_logistic_regression_has_scikit_learns_name_and_a_small_pickle(tmp_path):
+    pipeline = make_pipeline(estimators.LogisticRegression()).set_params(logisticregression__C=2)
+    assert len(pickle.dumps(pipeline.fit(X, Y))) < 3000
+    io.save(tmp_path / "model", pipeline[0])
+    assert type(io.load(tmp_path / "model")) is estimators.LogisticRegression
+
+
+def test_svr_keeps_two_valued_targets_far_from_zero():
+    steps = 10.0 * (Y == 1)
+    near, far = (estimators.SVR(C=100).fit(X, steps + shift).predict(NEW) for shift in (0, 1.7e9))
+    np.testing.assert_allclose(far - 1.7e9, near, atol=0.01)
+
+
+def test_singular_values_follow_weights_that_sum_to_one():
+    found = estimators.PCA(2).fit(X, sample_weight=np.full(len(X), 1 / len(X))).singular_values_
+    expected = decomposition.PCA(2).fit(X).singular_values_ / len(X) ** 0.5
+    np.testing.assert_allclose(found, expected, rtol=1e-4)

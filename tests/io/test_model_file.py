@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import chex
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -154,3 +155,12 @@ def test_a_new_file_is_private_and_a_replaced_one_keeps_its_permissions(tmp_path
     path.chmod(0o640)
     io.save(path, kernels.Linear())
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_bfloat16_is_saved_as_float32(tmp_path):
+    basis = pca.fit(X, 2)
+    narrow = jax.tree.map(lambda a: a.astype("bfloat16") if a.dtype.kind == "f" else a, basis)
+    io.save(tmp_path / "model", narrow)
+    found = pca.transform(io.load(tmp_path / "model"), NEW)
+    np.testing.assert_allclose(found, pca.transform(narrow, NEW), atol=1e-5)
+    np.testing.assert_allclose(found, pca.transform(basis, NEW), atol=0.05)

@@ -329,3 +329,10 @@ def test_the_key_shuffles_the_minibatches():
         for key in (None, jax.random.key(0), jax.random.key(1))
     )
     assert np.array_equal(default, same) and not np.allclose(default, other)
+
+
+def test_padding_may_have_any_label():
+    x, y, _ = blobs([9, 9, 9])
+    is_real = np.arange(27) < 20
+    padded = softmax.fit(x, np.where(is_real, y, -1), num_classes=3, sample_weight=is_real)
+    np.testing.assert_allclose(padded.weights, softmax.fit(x[:20], y[:20]).weights, atol=1e-3)

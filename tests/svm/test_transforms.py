@@ -143,3 +143,10 @@ def test_float32_gradients_under_vmap_are_accurate_and_finite():
     with jax.enable_x64(True):
         expected = np.asarray(jax.jit(jax.grad(loss))(X.astype(float)))
     np.testing.assert_allclose(gradients[0], expected, atol=2e-3 * np.abs(expected).max())
+
+
+def test_the_default_gamma_has_a_derivative_where_rows_collapse():
+    def log_gamma(variance):
+        return jnp.log(kernels.with_default_gamma(kernels.RBF(), variance, 8).gamma)
+
+    np.testing.assert_allclose(jax.grad(log_gamma)(jnp.float32(1e-24)), -1e24, rtol=1e-5)

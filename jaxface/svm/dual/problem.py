@@ -114,7 +114,8 @@ def onto_bounds(problem: Problem, beta: AnyArray, scale: AnyArray) -> AnyArray:
     """
     xp, below, above = namespace(beta), beta - problem.lower, problem.upper - beta
     # A far row's tiny beta is no rounding error, so the gradient's terms set the limit.
-    errors = np.finfo(beta.dtype).eps * abs(scale * beta) / scale.max(axis=-1, keepdims=True)
+    farthest = xp.where(problem.upper > problem.lower, scale, 0).max(axis=-1, keepdims=True)
+    errors = np.finfo(beta.dtype).eps * abs(scale * beta) / farthest
     of_one_step, most = 8 * errors.max(axis=-1, keepdims=True), (below + above) / 1000
     of_all_steps = of_one_step + errors.sum(axis=-1, keepdims=True)
     # The wider limit is risked only where it would leave no variable free.
