@@ -28,17 +28,17 @@ class Threshold(NamedTuple):
 
 THRESHOLDS = [
     Threshold("RBF SVM", "400 short pairs get a loop of their own", (28, 9, 40), (29, 9, 40)),
-    Threshold("RBF SVM", "pairs outgrow that loop", (45, 12, 40), (45, 13, 40)),
-    Threshold("RBF SVM", "2,000 longer pairs get a loop", (63, 45, 40), (64, 45, 40)),
-    Threshold("RBF SVM", "the Gram matrix need not be stored", (2, 1020, 40), (2, 1030, 40)),
+    Threshold("RBF SVM", "pairs need a wider loop", (45, 12, 40), (45, 13, 40)),
+    Threshold("RBF SVM", "1,000 longer pairs get a loop", (45, 45, 40), (46, 45, 40)),
+    Threshold("RBF SVM", "the Gram matrix need not be stored", (2, 1275, 40), (2, 1285, 40)),
     Threshold("RBF SVM", "pairs take working sets", (12, 635, 16), (12, 645, 16)),
     Threshold("RBF SVM", "working sets double", (2, 4090, 90), (2, 4100, 90)),
-    Threshold("linear SVM", "Newton's method gives the start", (2, 1020, 40), (2, 1400, 40)),
+    Threshold("linear SVM", "Newton's method gives the start", (2, 1275, 40), (2, 1285, 40)),
     Threshold("linear SVM", "rows are too long for that", (2, 4000, 190), (2, 4000, 195)),
-    Threshold("softmax", "it works in the span of the rows", (8, 45, 530), (8, 45, 550)),
+    Threshold("softmax", "it works in the span of the rows", (8, 45, 1430), (8, 45, 1450)),
     Threshold("softmax", "the first estimate has a low rank", (12, 400, 125), (12, 400, 135)),
     Threshold("PCA", "the Gram matrix replaces the covariance", (10, 70, 690), (10, 70, 710)),
-    Threshold("PCA", "an iteration replaces eigh", (10, 600, 510), (10, 600, 520)),
+    Threshold("PCA", "an iteration replaces eigh", (10, 600, 254), (10, 600, 258)),
     Threshold("PCA", "no square matrix is formed", (10, 400, 2200), (10, 400, 2280)),
 ]
 

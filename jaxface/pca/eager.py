@@ -50,7 +50,8 @@ def fit(job: Job) -> Basis:
 
 def _precisely(job: Job, tried: np.dtype, rank: int) -> tuple[np.ndarray, Spectrum]:
     """Finds variances that lie far below the largest: in float64, and if need be past its limit."""
-    is_whole = job.method == "covariance" and not spectral.is_few(job.components, job.x.shape[1])
+    is_few = spectral.is_few(job.components, job.x.shape[1], in_numpy=True)
+    is_whole = job.method == "covariance" and not is_few
     if tried != _FLOAT64 and not is_whole:
         mean, found = _decomposed(job, _FLOAT64)
         if found.converged and not spectral.is_blurred(found, job.components, rank):
@@ -103,7 +104,7 @@ def _decomposed(job: Job, dtype: np.dtype, refine: bool = False) -> tuple[np.nda
             rows = _moved(rows, sums / dtype.type(total))
     order = {"covariance": x.shape[1], "gram": len(x), "svd": min(x.shape)}.get(method, 0)
     is_large = order > threads.LARGEST_SERIAL and not (
-        method != "svd" and spectral.is_few(count, order)
+        method != "svd" and spectral.is_few(count, order, in_numpy=True)
     )
     # LAPACK gains from threads of its own on a large matrix, and ours would only fight them.
     rows = dataclasses.replace(rows, is_threaded=not is_large)

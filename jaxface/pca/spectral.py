@@ -7,6 +7,8 @@ matrix X' diag(weights) X, with its eigenvectors. NumPy runs this eagerly, and J
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxface._math import factor, moments
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
@@ -14,7 +16,9 @@ from jaxface._math.rows import Rows
 from jaxface.pca import subspace
 from jaxface.pca.subspace import Start
 
-_LARGEST_ALWAYS_WHOLE = 512
+# An iteration pays above this order, if that is so many times its block's width. NumPy's eigh is
+# the slower, as it works in float64.
+_IN_NUMPY, _IN_JAX = (256, 5), (512, 8)
 
 
 class Spectrum(NamedTuple):
@@ -73,13 +77,14 @@ def scatter_times(rows: Rows, weights: AnyArray, vectors: AnyArray) -> AnyArray:
     return rows.sum(terms, weights)[0]
 
 
-def is_few(count: int, order: int) -> bool:
+def is_few(count: int, order: int, *, in_numpy: bool) -> bool:
     """Returns whether iterating finds `count` eigenvectors sooner than a whole decomposition."""
-    return order > _LARGEST_ALWAYS_WHOLE and 8 * subspace.width_for(count) <= order
+    largest_always_whole, widths = _IN_NUMPY if in_numpy else _IN_JAX
+    return order > largest_always_whole and widths * subspace.width_for(count) <= order
 
 
 def _top_eigh(rows: Rows, matrix: AnyArray, count: int, start: Start) -> Spectrum:
-    if is_few(count, len(matrix)):
+    if is_few(count, len(matrix), in_numpy=namespace(matrix) is np):
         multiply = functools.partial(rows.matmul, b=matrix.T)
         values, vectors, converged = subspace.leading(multiply, count, len(matrix), start)
     else:

@@ -47,7 +47,8 @@ def _spectrum(
         return spectral.by_covariance(rows, moments.scatter(rows, weights)[1], count, start)
     if method == "gram":
         # A derivative uses every pair that a whole decomposition finds. Otherwise jit drops them.
-        wanted = count if spectral.is_few(count, len(centred)) else min(centred.shape)
+        is_few = spectral.is_few(count, len(centred), in_numpy=False)
+        wanted = count if is_few else min(centred.shape)
         return spectral.by_gram(rows, weights, wanted, start)
     if method == "svd":
         return spectral.by_svd(rows, weights)

@@ -44,7 +44,7 @@ def plan_for(
     rows, features = shape
     # Finding the span costs about rows / classes steps, and shortens every later one.
     is_cheap = rows <= 16 * (classes + 16) and 5 * rows * features <= floats
-    in_span = may_sample and features > 1.5 * rows and is_cheap
+    in_span = may_sample and features > 4 * rows and is_cheap
     order = rows if in_span else features
     rungs = ladder.for_shape(rows, order, classes, floats=floats, may_sample=may_sample)
     return Plan(in_span, descent.Settings(max_steps, rungs, may_sample))

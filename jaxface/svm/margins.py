@@ -5,7 +5,7 @@ would be mostly zeros, so each class's rows are multiplied by their own K coeffi
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 from jaxface.svm.families import all_pairs, pair_number
 
+# With more classes, NumPy never holds all the duels of a row, but those of a strip of classes.
+MOST_CLASSES_AT_ONCE, STRIP = 256, 8
+
 _MOST_DENSE_CLASSES, _MOST_DENSE_CLASSES_IN_NUMPY = 12, 5
 _DEAL = 32
 _HARMLESS_SUM = 2000  # of a class's alphas, in float32
@@ -22,6 +25,7 @@ _HARMLESS_PADDING = 24  # rows, which cost less than another group would
 _CACHED_FLOATS = 2**17
 
 Values = Callable[[AnyArray], AnyArray]  # stored vectors [n, ...] -> their kernel values [n, M]
+Factors = tuple[AnyArray, AnyArray]  # a group's alphas [classes, K, n] and values [classes, n, M]
 
 
 class _Terms(NamedTuple):
@@ -155,24 +159,36 @@ def _dense_sums(terms: _Terms, values_of: Values, columns: Any) -> AnyArray:
     return sum(terms.coef[:, some] @ values_of(terms.vectors[some]) for some in tiles)
 
 
-def _class_sums(evaluator: Evaluator, values_of: Values) -> AnyArray:
-    """Returns [K, K, M]: the sum of alpha * value over one class's rows, in its duel with each."""
+def _factors(evaluator: Evaluator, values_of: Values) -> Iterator[Factors]:
     # Beta sums to zero, so a common level drops out. Left in, it would cost long sums digits.
     level = None if evaluator.typical is None else values_of(evaluator.typical).mean(axis=0)
-
-    def factors(terms: _Terms) -> tuple[AnyArray, AnyArray]:
+    for terms in evaluator.groups:
         values = values_of(terms.vectors) if level is None else values_of(terms.vectors) - level
-        return terms.coef, values.reshape(*terms.coef.shape[::2], values.shape[-1])
+        yield terms.coef, values.reshape(*terms.coef.shape[::2], values.shape[-1])
 
-    parts = map(factors, evaluator.groups)
-    if (xp := namespace(evaluator.bias)) is not np:
-        return xp.concatenate([matmul(*part) for part in parts])
-    sums, done = None, 0
-    for alpha, values in parts:
-        if sums is None:
-            sums = np.empty((alpha.shape[1], alpha.shape[1], values.shape[-1]), values.dtype)
-        np.matmul(alpha, values, out=sums[done : (done := done + len(alpha))])
+
+def _class_sums(factors: Iterable[Factors], classes: int) -> AnyArray:
+    """Returns [classes, K, M]: the sum of alpha * value over a class's rows, in each duel."""
+    first, *others = factors
+    if (xp := namespace(*first)) is not np:
+        return xp.concatenate([matmul(*part) for part in (first, *others)])
+    sums, done = np.empty((classes, first[0].shape[1], first[1].shape[-1]), first[1].dtype), 0
+    for alpha, values in (first, *others):
+        own = sums[done : (done := done + len(alpha))]
+        # NumPy's matmul is slow where there is nothing to sum.
+        (np.multiply if alpha.shape[-1] == 1 else np.matmul)(alpha, values, out=own)
     return sums
+
+
+def _sums_for_and_against(factors: list[Factors], rows: slice) -> tuple[AnyArray, AnyArray]:
+    """Returns `_class_sums`[rows] and `_class_sums`[:, rows], without making all of it."""
+    own, first = [], 0
+    for alpha, values in factors:
+        inside = slice(max(rows.start - first, 0), max(rows.stop - first, 0))
+        own += [(alpha[inside], values[inside])] * (len(alpha[inside]) > 0)
+        first += len(alpha)
+    rivals = _class_sums([(alpha[:, rows], values) for alpha, values in factors], first)
+    return _class_sums(own, rivals.shape[1]), rivals
 
 
 def _by_pair(duels: Duels, sums: AnyArray) -> AnyArray:
@@ -188,7 +204,7 @@ def margins(evaluator: Evaluator, x: AnyArray) -> AnyArray:
     if evaluator.dense is not None:
         return _dense_sums(evaluator.dense, values_of, x.shape[0]) + evaluator.bias[:, None]
     assert evaluator.duels is not None
-    sums = _class_sums(evaluator, values_of)
+    sums = _class_sums(_factors(evaluator, values_of), len(evaluator.bias))
     return _by_pair(evaluator.duels, sums) + _by_pair(evaluator.duels, evaluator.bias) / 2
 
 
@@ -202,22 +218,28 @@ def over_rivals(
     """
     duels = evaluator.duels
     assert duels is not None
-    if evaluator.groups:
-        sums = _class_sums(evaluator, _values_against(evaluator, x))
+    classes, in_numpy = len(duels.order), namespace(evaluator.bias, x) is np
+    in_strips = in_numpy and bool(evaluator.groups) and classes > MOST_CLASSES_AT_ONCE
+    if in_strips:
+        factors = list(_factors(evaluator, _values_against(evaluator, x)))
+    elif evaluator.groups:
+        sums = _class_sums(_factors(evaluator, _values_against(evaluator, x)), classes)
     else:
         by_pair = margins(evaluator, x)
 
     def of(rows: slice) -> tuple[AnyArray, ...]:
         if not evaluator.groups:
             return function(duels.table(by_pair, rows), rows)
-        table = sums[rows] - sums[:, rows].swapaxes(0, 1)
+        own, rivals = (
+            _sums_for_and_against(factors, rows) if in_strips else (sums[rows], sums[:, rows])
+        )
+        table = own - rivals.swapaxes(0, 1)
         table += evaluator.bias[rows]
         return function(table, rows)
 
-    classes = len(duels.order)
-    if namespace(evaluator.bias, x) is not np or classes**2 * len(x) <= _CACHED_FLOATS:
-        return list(of(slice(None)))
-    step = max(_CACHED_FLOATS // (classes * len(x)), 1)
+    if not in_numpy or classes**2 * len(x) <= _CACHED_FLOATS:
+        return list(of(slice(0, classes)))
+    step = STRIP if in_strips else max(_CACHED_FLOATS // (classes * len(x)), 1)
     parts = [of(slice(start, start + step)) for start in range(0, classes, step)]
     return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
@@ -228,4 +250,5 @@ def weights_of(model: Any) -> AnyArray:
     if evaluator.dense is not None:
         return matmul(evaluator.dense.coef, evaluator.dense.vectors)
     assert evaluator.duels is not None
-    return _by_pair(evaluator.duels, _class_sums(evaluator, lambda vectors: vectors))
+    sums = _class_sums(_factors(evaluator, lambda vectors: vectors), len(evaluator.bias))
+    return _by_pair(evaluator.duels, sums)

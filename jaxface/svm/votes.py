@@ -149,3 +149,5 @@ def _least_squares(voter: Any, x: AnyArray) -> AnyArray:
 
 # Models from `fit` use the first, files of version 1 the second, and LIBSVM's models the third.
 COUPLINGS = {"price": _price, "vote": _price_under_the_vote, "libsvm": _least_squares}
+# These add up each class's duels as they come, and so need no room for them all.
+TALLIES = {scores, winners, winners_and_margins, _price, _price_under_the_vote}

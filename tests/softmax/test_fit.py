@@ -268,7 +268,7 @@ def test_minibatches_reach_the_same_optimum_eagerly_and_under_jit():
         )
 
 
-@pytest.mark.parametrize(("features", "reference_class"), [(5, False), (40, True)])
+@pytest.mark.parametrize(("features", "reference_class"), [(5, False), (90, True)])
 def test_derivatives_equal_finite_differences(float64, features, reference_class):
     x, y, new = blobs([8, 7, 6], features, spread=0.3)
 

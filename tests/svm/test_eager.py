@@ -104,12 +104,22 @@ def test_a_large_linear_fit_reaches_the_optimum_in_few_steps_of_smo(c):
     assert model.info.steps < 1000 and weights[model.support].all()
 
 
-@pytest.mark.parametrize(("classes", "rows"), [(30, 6), (65, 40)])
+@pytest.mark.parametrize(("classes", "rows"), [(30, 6), (46, 40)])
 def test_many_short_pairs_match_libsvm(classes, rows):
     x, y, new = blobs(rows - np.arange(classes) % 3, features=8)
     peer = SVC(gamma=0.2, tol=1e-5, decision_function_shape="ovo").fit(x, y)
     margins = svm.pairwise_decision(svm.fit(x, y, kernel=RBF), new)
     np.testing.assert_allclose(margins, peer.decision_function(new), atol=2e-3)
+
+
+def test_very_many_classes_vote_a_strip_at_a_time(monkeypatch):
+    x, y, new = blobs([1] * 30 + [3] * 28 + [40, 9])
+    model, new = svm.fit(x, y, kernel=RBF, probability=True), np.tile(new, (2, 1))
+    functions = (svm.predict, svm.scores, svm.predict_proba)
+    expected = [function(model, new) for function in functions]
+    monkeypatch.setattr("jaxface.svm.margins.MOST_CLASSES_AT_ONCE", 20)
+    for function, whole in zip(functions, expected, strict=True):
+        np.testing.assert_allclose(function(model, new), whole, atol=1e-4)
 
 
 def test_max_steps_stops_a_fit_with_a_warning():

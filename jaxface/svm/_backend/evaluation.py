@@ -15,7 +15,7 @@ from jaxface._math.arrays import AnyArray
 from jaxface.svm import margins
 from jaxface.svm._backend import host_kernels
 from jaxface.svm.model import Machine
-from jaxface.svm.votes import Voter
+from jaxface.svm.votes import TALLIES, Voter
 
 _MOST_FLOATS_KEPT = 2**24
 _WORK_WORTH_THREADS = 2**23
@@ -70,6 +70,9 @@ def _on_host(
     work = len(x) * (64 * floats + (stored or floats) * (x.shape[1] + 64 * bool(stored)))
     if work < _WORK_WORTH_THREADS and budget is None:
         return run(slice(None))
+    classes = len(model.dual_coef) + 1
+    if voter.evaluator.groups and classes > margins.MOST_CLASSES_AT_ONCE and function in TALLIES:
+        floats = stored + 2 * margins.STRIP * classes
     budget, bytes_a_row = chunks.memory_budget(budget), 3 * (floats + x.shape[1]) * dtype.itemsize
     # Narrow products are slow, but so are temporaries that outgrow the cache.
     in_cache = max(2**18 // stored, 1024) if stored else max(2**18 // (floats + x.shape[1]), 64)

@@ -19,7 +19,7 @@ from jaxface.svm.dual.problem import Problem
 
 MOST_STORED = 2**30 - 2 * STRETCH  # values in a matrix that is read in place
 # Problems of at most these sizes get a program of their own, if a fit has this many of them.
-SHORT_WIDTHS = {4: 20_000, 24: 400, 48: 4000, 96: 2000}
+SHORT_WIDTHS = {4: 20_000, 24: 400, 48: 700, 96: 1000}
 
 _LEAST_BUFFER = 2**26  # Its length is part of a program, but untouched pages cost nothing.
 _VARIABLES = 3 * 2**13  # in one call

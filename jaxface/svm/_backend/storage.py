@@ -6,11 +6,11 @@ from jaxface import kernels
 from jaxface.svm._backend import host_smo
 from jaxface.svm._backend.schedule import Schedule
 
-_ROWS_ALWAYS_STORED = 2048
+_ROWS_ALWAYS_STORED = 2560
 _MANY_PROBLEMS = 64
 # A CPU's rough costs, in nanoseconds.
 _CURVED_VALUE, _PRODUCT, _EACH_FEATURE, _STORED_VALUE, _COPIED_FLOAT = 1.3, 0.3, 0.02, 0.8, 0.5
-_SMALL_PROBLEM, _LARGE_PROBLEM = 1e3, 2e6
+_SMALL_PROBLEM, _LARGE_PROBLEM = 1e3, 5e6
 
 
 def should_store(
