@@ -18,11 +18,11 @@ def cropped(picture: Picture, shape: Shape | None, mode: str = "L") -> np.ndarra
     return np.asarray(image)
 
 
-def crop_box(whole: Shape, shape: Shape) -> np.ndarray:
+def crop_box(whole: Shape, shape: Shape) -> tuple[float, float, float, float]:
     """Returns the left, top, right and bottom of what `cropped` keeps of a photo."""
-    size, wanted = np.array(whole[::-1]), np.array(shape[::-1])
-    kept = wanted * (size / wanted).min()
-    return np.concatenate([size - kept, size + kept]) / 2
+    scale = min(whole[0] / shape[0], whole[1] / shape[1])
+    top, left = (whole[0] - scale * shape[0]) / 2, (whole[1] - scale * shape[1]) / 2
+    return left, top, whole[1] - left, whole[0] - top
 
 
 def typical_shape(shapes: Sequence[Shape]) -> Shape:

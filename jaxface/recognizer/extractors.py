@@ -99,7 +99,7 @@ class Extractor:
         return CropGuard(values, y, rows_at, self.cautious_reach, self.is_descriptor)
 
 
-def _crop_and_box(shape: decoding.Shape, picture: decoding.Picture) -> tuple[np.ndarray, ...]:
+def _crop_and_box(shape: decoding.Shape, picture: decoding.Picture) -> tuple[np.ndarray, Any]:
     return images.cropped(picture, shape), images.crop_box(decoding.upright_shape(picture), shape)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tqdm
 
+from jaxface._host import threads
 from jaxface.io import streaming
 from jaxface.recognizer import options
 from jaxface.recognizer.extractors import Samples
@@ -59,8 +60,9 @@ def threshold_for(recognizer: Recognizer, rate: float | None) -> float | None:
 
 def _judged(recognizer: Recognizer, values: np.ndarray) -> tuple[np.ndarray, ...]:
     rows = recognizer.extractor.rows(values, recognizer.filters, recognizer.options)
-    best, margins = recognizer.pipeline.match(rows, len(recognizer.names))
-    return best, *recognizer.guard.judge(values, rows, best, margins, recognizer.radii)
+    with threads.serial_blas():  # Its idle threads would slow the next samples' descriptors.
+        best, margins = recognizer.pipeline.match(rows, len(recognizer.names))
+        return best, *recognizer.guard.judge(values, rows, best, margins, recognizer.radii)
 
 
 def match(

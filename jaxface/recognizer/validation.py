@@ -8,6 +8,7 @@ import numpy as np
 import tqdm
 
 from jaxface import model_selection
+from jaxface._host import threads
 from jaxface.recognizer import similarity
 from jaxface.recognizer.guard import Guard, HeldOut, MatchHeldOut
 from jaxface.recognizer.options import Options
@@ -107,7 +108,8 @@ def validate(
 ) -> Validation:
     """Holds out photos in turn for the accuracy, and has the guard estimate strangers' scores."""
     values, y, rate = guard.values, guard.y, options.false_accept_rate or 1.0
-    radii, is_refused = guard.inspect(rows, names, rate), [np.zeros(0, bool)]
+    with threads.serial_blas():  # Its idle threads would slow the fits that follow.
+        radii, is_refused = guard.inspect(rows, names, rate), [np.zeros(0, bool)]
 
     def hold_out(masks: np.ndarray, guarded: bool = False) -> HeldOut:
         results = [(np.zeros(0), y[:0], y[:0])]
@@ -115,7 +117,8 @@ def validate(
             best, scores = match_held_out(mask)
             if guarded:
                 part, out = guard.of_part(mask > 0, rows), mask == 0
-                scores, *faults = part.judge(values[out], rows[out], best, scores, radii)
+                with threads.serial_blas():
+                    scores, *faults = part.judge(values[out], rows[out], best, scores, radii)
                 is_refused.append(np.any(faults, axis=0) & (rate < 1))
             results.append((scores, y[mask == 0], best))
         return HeldOut(*map(np.concatenate, zip(*results, strict=True)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxface import kernels
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
+from jaxface._math.linalg import LONG_ROW, matmul
 from jaxface.svm.families import all_pairs, pair_number
 
 # With more classes, NumPy never holds all the duels of a row, but those of a strip of classes.
@@ -246,6 +246,8 @@ def over_rivals(
 
 def weights_of(model: Any) -> AnyArray:
     """Returns the weights [P, D] of a linear `Machine`, from its support vectors."""
+    if not model.is_one_vs_one and model.centred_vectors.shape[1] >= LONG_ROW:
+        return matmul(model.dual_coef, model.centred_vectors)  # Mixing them would cost far more.
     evaluator = arrange(model, model.kernel, model.centred_vectors)._replace(typical=None)
     if evaluator.dense is not None:
         return matmul(evaluator.dense.coef, evaluator.dense.vectors)
