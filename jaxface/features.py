@@ -7,6 +7,7 @@ components of the patch around it, so the descriptor ignores brightness and cont
 
 import dataclasses
 import functools
+import operator
 from typing import Any
 
 import jax
@@ -66,7 +67,8 @@ def fit_patch_filters(images: Any) -> PatchFilters:
     sample = images[np.linspace(0, len(images) - 1, _SAMPLE_PHOTOS).astype(int)].astype(np.float32)
 
     def filters_at(spacing: int) -> Array:
-        patches = _patches(sample, spacing, stride=2).T
+        pixels = [values.ravel() for values in _patches(sample, spacing, stride=2)]
+        patches = arrays.namespace(sample).stack(pixels).T
         basis = pca.fit(patches - patches.mean(axis=1, keepdims=True), _BITS)
         return inputs.as_floats(basis.components, "filters")
 
@@ -74,12 +76,11 @@ def fit_patch_filters(images: Any) -> PatchFilters:
     return PatchFilters(arrays.namespace(filters).stack(filters).reshape(-1, _BITS, _SIDE, _SIDE))
 
 
-def _patches(images: Any, spacing: int, stride: int = 1) -> Any:
-    """Returns the pixels [side x side, patches] of every patch that lies inside the images."""
+def _patches(images: Any, spacing: int, stride: int = 1) -> list[Any]:
+    """Returns, for each pixel of a patch, its values [N, rows, columns] in all whole patches."""
     height, width = (size - (_SIDE - 1) * spacing for size in images.shape[1:])
     offsets = [(i * spacing, j * spacing) for i in range(_SIDE) for j in range(_SIDE)]
-    shifted = [images[:, i : i + height : stride, j : j + width : stride] for i, j in offsets]
-    return arrays.namespace(images).stack([pixels.ravel() for pixels in shifted])
+    return [images[:, i : i + height : stride, j : j + width : stride] for i, j in offsets]
 
 
 def _windows(cells: int) -> np.ndarray:
@@ -95,10 +96,12 @@ def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:
     margin, half = _SIDE // 2 * spacing, width // 2
     padded = jnp.pad(images, ((0, 0), (margin, margin), (margin, margin)), mode="edge")
     halves = jnp.stack([padded, padded[:, :, ::-1]], axis=1)[..., : half + 2 * margin]
-    patches = _patches(lax.collapse(halves, 0, 2), spacing)
+    pixels = _patches(lax.optimization_barrier(lax.collapse(halves, 0, 2)), spacing)
     weights = filters.reshape(_BITS, -1)
-    responses = matmul(weights - jnp.mean(weights, axis=1, keepdims=True), patches)
-    codes = sum((responses[bit] > _FLAT).astype(jnp.int32) << bit for bit in range(_BITS))
+    weights -= jnp.mean(weights, axis=1, keepdims=True)
+    # Plain sums become one loop, where a product would need a copy of every patch.
+    responses = (sum(map(operator.mul, one, pixels)) for one in weights)
+    codes = sum((response > _FLAT).astype(jnp.int32) << i for i, response in enumerate(responses))
     rows, columns = height // _CELL, half // _CELL
     cell = (np.arange(height)[:, None] // _CELL * columns + np.arange(half) // _CELL).ravel()
     bins = cell.astype(np.int32) * 2**_BITS + jnp.reshape(codes, (2 * count, -1))
