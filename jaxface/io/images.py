@@ -12,7 +12,18 @@ from jaxface.io.decoding import Picture, Shape
 
 def cropped(picture: Picture, shape: Shape | None, mode: str = "L") -> np.ndarray:
     """Returns uint8 levels of a shape: the photo's middle, scaled without stretching."""
-    image = decoding.decode(picture, shape and 2 * max(shape))[0].convert(mode)
+    return _fitted(decoding.decode(picture, shape and 2 * max(shape))[0].convert(mode), shape)
+
+
+def crop_and_box(picture: Picture, shape: Shape) -> tuple[np.ndarray, tuple[float, ...]]:
+    """Returns `cropped` in grey, and its `crop_box`."""
+    image, scale = decoding.decode(picture, 2 * max(shape))
+    # Opening a small file again takes as long as decoding it.
+    whole = image.size[::-1] if scale == 1 else decoding.upright_shape(picture)
+    return _fitted(image.convert("L"), shape), crop_box(whole, shape)
+
+
+def _fitted(image: Image.Image, shape: Shape | None) -> np.ndarray:
     if shape is not None and image.size != shape[::-1]:
         image = ImageOps.fit(image, shape[::-1], Image.Resampling.BICUBIC)
     return np.asarray(image)

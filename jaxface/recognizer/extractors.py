@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxface import features, pca
 from jaxface.faces import photos, sface
-from jaxface.io import Dataset, decoding, images, streaming
+from jaxface.io import Dataset, images, streaming
 from jaxface.recognizer import similarity
 from jaxface.recognizer.crop_guard import CropGuard
 from jaxface.recognizer.embedding_guard import EmbeddingGuard
@@ -70,7 +70,7 @@ class Extractor:
         if data.x.shape[1:] == shape:
             boxes = np.tile(images.crop_box(shape, shape), (len(data.x), 1))
             return Samples(data, np.arange(len(data.x)), data.x, boxes)
-        read = reader.each(functools.partial(_crop_and_box, shape), data)
+        read = reader.each(functools.partial(images.crop_and_box, shape=shape), data)
         crops = np.array([crop for crop, _ in read.values()], np.uint8).reshape(-1, *shape)
         boxes = np.array([box for _, box in read.values()]).reshape(-1, 4)
         return Samples(data.take(list(read)), np.arange(len(read)), crops, boxes)
@@ -97,10 +97,6 @@ class Extractor:
             return self.rows(values[index], filters, options)
 
         return CropGuard(values, y, rows_at, self.cautious_reach, self.is_descriptor)
-
-
-def _crop_and_box(shape: decoding.Shape, picture: decoding.Picture) -> tuple[np.ndarray, Any]:
-    return images.cropped(picture, shape), images.crop_box(decoding.upright_shape(picture), shape)
 
 
 class Eigenfaces(Extractor):
