@@ -101,7 +101,7 @@ def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:
     weights -= jnp.mean(weights, axis=1, keepdims=True)
     # Plain sums become one loop, where a product would need a copy of every patch.
     responses = (sum(map(operator.mul, one, pixels)) for one in weights)
-    codes = sum((response > _FLAT).astype(jnp.int32) << i for i, response in enumerate(responses))
+    codes = sum(jnp.int32(response > _FLAT) << i for i, response in enumerate(responses))
     rows, columns = height // _CELL, half // _CELL
     cell = (np.arange(height)[:, None] // _CELL * columns + np.arange(half) // _CELL).ravel()
     bins = cell.astype(np.int32) * 2**_BITS + jnp.reshape(codes, (2 * count, -1))

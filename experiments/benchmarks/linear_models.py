@@ -14,6 +14,8 @@ from experiments.benchmarks.case import OURS, Case, Entry
 from experiments.benchmarks.data import Source, Split, pixels, reduced
 from jaxface import model_selection, pca, softmax
 
+PATH_CS = np.logspace(-4, 4, 10).tolist()
+
 _SOFTMAX_PEERS = ("sklearn lbfgs", "sklearn newton-cg", "sklearnex lbfgs")
 _PCA_PEERS = ("sklearn auto", "sklearn arpack", "sklearn full", "sklearnex auto")
 
@@ -61,7 +63,7 @@ def _pca(who: str, data: Split, place: Any = np.asarray) -> Entry:
 
 def _path(who: str, data: Split) -> Entry:
     """Ten values of C in five folds, and the refit."""
-    cs, masks = np.logspace(-4, 4, 10), model_selection.stratified_folds(data.y, 5)
+    cs, masks = PATH_CS, model_selection.stratified_folds(data.y, 5)
     if who == OURS:
         options: dict[str, Any] = {"c": cs, "classifier": "softmax", "folds": masks}
         search = functools.partial(model_selection.search, data.x, data.y, **options)
@@ -117,6 +119,10 @@ def _yale_pixels(source: Source) -> Split:
     return pixels(*source.yale().split(40, source.seed))
 
 
+def path_rows(source: Source) -> Split:
+    return reduced(_yale_pixels(source), 100)
+
+
 def _embeddings(source: Source) -> Split:
     return source.blobs([20] * 1000, 512, 0.5, unit=True)
 
@@ -162,7 +168,7 @@ CASES = {
     "softmax_path": _case(
         "Softmax, ten C x five folds, Yale B, 100 components",
         _path,
-        lambda s: reduced(_yale_pixels(s), 100),
+        path_rows,
         _SOFTMAX_PEERS[:2],
     ),
     "pca_memory_map": _case(

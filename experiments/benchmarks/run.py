@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,9 +26,10 @@ CASES = flags.DEFINE_list(
 )
 DATA_DIR = flags.DEFINE_string("data_dir", "", "The real data sets; see docs/benchmarks.md.")
 TIME_LIMIT = flags.DEFINE_integer("time_limit", 240, "Seconds after which a contestant is stopped.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "How often the contestants of a quick job are measured.")
 PAGE = flags.DEFINE_string("page", None, "A Markdown file whose measured part to replace.")
 
-_GRACE = 15  # seconds
+_GRACE, _QUICK_ROUND = 15, 20  # seconds
 _MARKER = "<!-- measured -->\n"
 # Some images pin OpenBLAS to old kernels, which would slow the peers.
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
@@ -68,6 +70,35 @@ def _measure(name: str, who: str, seed: int, limit: int) -> dict[str, Any]:
     return json.loads(process.stdout.splitlines()[-1])
 
 
+def _round(name: str, seed: int) -> dict[str, dict[str, Any]]:
+    outcomes, limit = {}, TIME_LIMIT.value
+    for who in worker.CASES[name].contestants:
+        start = time.monotonic()
+        outcomes[who] = _measure(name, who, seed, limit)
+        if who != OURS and "fit" in outcomes[who]:  # A far slower peer need not finish.
+            limit = min(limit, round(2 * (time.monotonic() - start)) + _GRACE)
+    return outcomes
+
+
+def _race(name: str, seed: int) -> dict[str, dict[str, Any]]:
+    """A machine's speed drifts, so the contestants of a quick job take turns for several rounds."""
+    start = time.monotonic()
+    rounds = [_round(name, seed)]
+    if time.monotonic() - start < _QUICK_ROUND:
+        rounds += [_round(name, seed) for _ in range(ROUNDS.value - 1)]
+    return {who: _median([outcomes[who] for outcomes in rounds]) for who in rounds[0]}
+
+
+def _median(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
+    if failures := [outcome for outcome in outcomes if "failure" in outcome]:
+        return failures[0]
+    return outcomes[0] | {
+        stage: {call: statistics.median(o[stage][call] for o in outcomes) for call in times}
+        for stage in ("fit", "predict")
+        if (times := outcomes[0][stage])
+    }
+
+
 def experiment(run: launch.Run) -> dict[str, Any]:
     """Measures the chosen cases. Earlier results in the output folder stay for the other cases."""
     names = [name for name, case in worker.CASES.items() if not case.accelerator]
@@ -83,18 +114,10 @@ def experiment(run: launch.Run) -> dict[str, Any]:
     shared = tempfile.TemporaryDirectory()
     os.environ[SHARED_FOLDER] = shared.name
     for name in names:
-        case, outcomes, limit = worker.CASES[name], {}, TIME_LIMIT.value
-        for who in case.contestants:
-            start = time.monotonic()
-            outcomes[who] = _measure(name, who, run.seed, limit)
-            if who != OURS and "fit" in outcomes[who]:  # A far slower peer need not finish.
-                limit = min(limit, round(2 * (time.monotonic() - start)) + _GRACE)
-            print(name, who, json.dumps(outcomes[who]), flush=True)
-        results[name] = {
-            "title": case.title,
-            "machine": _machine(),
-            "contestants": outcomes,
-        }
+        outcomes = _race(name, run.seed)
+        print(name, json.dumps(outcomes), flush=True)
+        title = worker.CASES[name].title
+        results[name] = {"title": title, "machine": _machine(), "contestants": outcomes}
         run.write(earlier.name, json.dumps(results))
     results = {name: results[name] for name in worker.CASES if name in results}
     tables, chart = page.render(results), page.chart(results)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxface._host import chunks, devices, inputs, threads
 from jaxface._host.rows import HostRows
-from jaxface._math import arrays
+from jaxface._math import arrays, thin
 from jaxface._math.arrays import AnyArray
 from jaxface._math.linalg import matmul
 
@@ -71,7 +71,7 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
     matrix = arrays.cast(matrix, dtype)
 
     def mapped(chunk: slice) -> np.ndarray:
-        z = rows.take(chunk) @ matrix
+        z = thin.matmul(rows.take(chunk), matrix)
         # NaN or infinity anywhere in a row spoils all its outputs, so the rows need no other pass.
         if not np.isfinite(z[:, :1].sum()):
             inputs.require_finite(x[chunk])

@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from jaxface._host import chunks, devices, threads
-from jaxface._math import arrays
+from jaxface._math import arrays, thin
 from jaxface._math.arrays import AnyArray
 from jaxface._math.rows import ChunkFunction
 
 _WORK_WORTH_A_THREAD = 10**7  # in multiplications
-_READING = 16  # Fetching a number costs as much as this many multiplications.
 _CHUNK_FLOATS, _OUTPUT_FLOATS = 2**20, 2**17  # These stay in the cache.
+_FLOATS_READ_IN_PLACE = 2**22  # Longer chunks make threads wait less for the interpreter's lock.
 _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
 
 
@@ -55,12 +55,14 @@ class HostRows:
         """The chunks of each thread."""
         rows, features = self.shape
         bytes_a_row = self.dtype.itemsize * (2 * features + 4 * self.width)
+        floats = _FLOATS_READ_IN_PLACE if self._is_ready else _CHUNK_FLOATS
         length = max(
-            min(_CHUNK_FLOATS // max(features, 1), _OUTPUT_FLOATS // max(self.width, 1)),
+            min(floats // max(features, 1), _OUTPUT_FLOATS // max(self.width, 1)),
             self.shortest_chunk,
         )
         length = max(min(max(length, self.width), 2**14, self.budget // bytes_a_row), 1)
-        count = min(self._threads_for(rows * (features + _READING) * (self.width + _READING)), rows)
+        cost = thin.cost(self.width) if self._is_ready else self.width + thin.PACKING
+        count = min(self._threads_for(rows * (features + thin.PACKING) * cost), rows)
         bytes_each = length * bytes_a_row + 2 * self.dtype.itemsize * self.width * features
         count = threads.running(count, bytes_each, self.budget) if count > 1 else 1
         each = -(-rows // (length * count))
@@ -139,9 +141,11 @@ class HostRows:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *_in_threads(function, items, most))
 
     def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
-        count = self._threads_for(max(a.size * (b.shape[-1] + _READING), b.size * _READING))
+        count = self._threads_for(
+            max(a.size * thin.cost(b.shape[-1]), b.size * thin.cost(a.shape[-2]))
+        )
         if count == 1:
-            return a @ b
+            return thin.matmul(a, b)
         result = np.empty((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
         if a.ndim == 3:
             parts = [(a[s], b[s], result[s]) for s in chunks.slices(len(a), count)]
@@ -149,7 +153,7 @@ class HostRows:
             parts = [(a[s], b, result[s]) for s in chunks.slices(len(a), count)]
         else:
             parts = [(a, b[:, s], result[:, s]) for s in chunks.slices(b.shape[1], count)]
-        _in_threads(lambda part: np.matmul(*part), parts)
+        _in_threads(lambda part: thin.matmul(*part), parts)
         return result
 
     def inner_products(self, a: AnyArray) -> AnyArray:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxface._math import thin
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ def merged(index: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
 def sum_by_code(codes: AnyArray, count: int, weights: AnyArray, x: AnyArray) -> AnyArray:
     """Returns [count, D], the weighted sum of each code's rows. Scatters are slow on GPUs."""
     if count <= _FEW_CODES or namespace(codes, weights, x) is not np:
-        return matmul(weights * one_hot(codes, count), x)
+        return thin.matmul(weights * one_hot(codes, count), x)
     import scipy.sparse
 
     return scipy.sparse.csc_array((weights, codes, np.arange(len(x) + 1)), (count, len(x))) @ x

@@ -6,8 +6,9 @@ Costs are in floating-point operations of a large product on a CPU. They depend 
 import enum
 from typing import NamedTuple
 
+from jaxface._math import thin
+
 _CALL = 2.5e7  # the overhead of a step or a factorisation, however small
-_READING = 16  # Fetching a number costs as much as using it for this many classes.
 _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 
 
@@ -30,7 +31,7 @@ def for_shape(
 ) -> tuple[Rung, ...]:
     """Returns the rungs that fit in `floats` numbers, from the best one that is cheap at once."""
     weights = classes * (features + 1)
-    reading = 8 if classes == 2 else classes + _READING  # Two classes need one weight vector.
+    reading = 8 if classes == 2 else thin.cost(classes)  # Two classes need one weight vector.
     step = _CALL + rows * (4 * features * reading + 400 * classes + 2000)
     step += 3500 * weights
 
@@ -44,10 +45,10 @@ def for_shape(
     few = min(max(features // 8, 64), 256, rows)
     if may_sample and features > 2 * few:
         build = step / 2 + _CALL + few**2 * (4 * features + 60 * few)
-        use = 8 * few * features * (classes + _READING)
+        use = 8 * few * features * thin.cost(classes)
         ladder.append(Rung(Kind.LOW_RANK, few, build, step + use))
     if classes > 2 and (6 * features**2 <= floats or not ladder):
-        ladder.append(rung(Kind.SHARED, features, 1, 4 * features**2 * (classes + _READING)))
+        ladder.append(rung(Kind.SHARED, features, 1, 4 * features**2 * thin.cost(classes)))
     blocks = 1 if classes == 2 else classes
     if (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats or not ladder:
         ladder.append(rung(Kind.EACH_CLASS, features, blocks, 64 * blocks * features**2))

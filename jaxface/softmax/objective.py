@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxface._math import portable
+from jaxface._math import portable, thin
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 from jaxface._math.rows import Rows
@@ -73,7 +73,7 @@ def logits_of(problem: Problem, parameters: AnyArray, x: AnyArray) -> AnyArray:
         margins = matmul(x, weights[0] - weights[1])
         logits = xp.stack([margins, xp.zeros_like(margins)])
     else:
-        logits = matmul(weights, x.T)
+        logits = thin.matmul(weights, x.T)
     logits += xp.where(problem.present, parameters[:, -1], ABSENT_LOGIT)[:, None]
     return logits
 
@@ -84,7 +84,7 @@ def evaluate(problem: Problem, parameters: AnyArray) -> Evaluation:
 
     def terms(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[tuple, AnyArray]:
         losses, residuals = cross_entropy(logits_of(problem, parameters, x), targets, shares)
-        slopes = matmul(residuals[0] if is_binary else residuals, x)
+        slopes = thin.matmul(residuals[0] if is_binary else residuals, x)
         return (slopes, residuals.sum(axis=1)), losses
 
     (slopes, bias_slopes), losses = problem.rows.sum(terms, problem.targets, problem.shares)
@@ -126,7 +126,7 @@ def as_start(problem: Problem, parameters: AnyArray) -> AnyArray:
 def sum_by_class(targets: AnyArray, classes: int, weights: AnyArray, x: AnyArray) -> AnyArray:
     """Returns [K, D], the weighted sum of each class's own rows."""
     if targets.ndim == 2:
-        return matmul(targets * weights, x)
+        return thin.matmul(targets * weights, x)
     return portable.sum_by_code(targets, classes, weights, x)
 
 
