@@ -84,7 +84,7 @@ def _race(name: str, seed: int) -> dict[str, dict[str, Any]]:
     """A machine's speed drifts, so the contestants of a quick job take turns for several rounds."""
     start = time.monotonic()
     rounds = [_round(name, seed)]
-    if time.monotonic() - start < _QUICK_ROUND:
+    if len(rounds[0]) > 1 and time.monotonic() - start < _QUICK_ROUND:
         rounds += [_round(name, seed) for _ in range(ROUNDS.value - 1)]
     return {who: _median([outcomes[who] for outcomes in rounds]) for who in rounds[0]}
 

@@ -92,9 +92,9 @@ def measure_path(source: Source) -> dict[str, Any]:
         """Takes each fold's weights and bias for each C."""
         return np.array(
             [
-                softmax_objective(x[seen], y[seen], *fitted, c)
+                softmax_objective(x[seen], y[seen], weights, bias, c)
                 for (seen, _), path in zip(splits, paths, strict=True)
-                for fitted, c in zip(path, PATH_CS, strict=True)
+                for (weights, bias), c in zip(path, PATH_CS, strict=True)
             ]
         )
 

@@ -48,7 +48,7 @@ def predict(model: Machine, x: Any, *, memory_budget: int | None = None) -> Arra
         )
     values = evaluate(votes.pairwise, model, x, budget=memory_budget)
     if not isinstance(model, Regressor):
-        return devices.to_device(namespace(values).where(values[:, 0] > 0, 1, -1))
+        return devices.to_device(namespace(values).where(values[:, 0] >= 0, 1, -1))
     values = values if model.has_target_axis else values[:, 0]
     is_wide = isinstance(values, np.ndarray) and values.dtype != working_dtype(values)
     return values if is_wide else devices.to_device(values)

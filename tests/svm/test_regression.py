@@ -135,3 +135,9 @@ def test_vmap_over_nu_equals_a_loop_and_flags_a_bad_lane():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call([[0.0], [1.0]])
+
+
+def test_a_row_with_a_margin_of_zero_is_no_outlier():
+    x = np.ones((4, 2), np.float32)
+    model = svm.fit_one_class(x, kernel=kernels.RBF(1.0))
+    assert svm.scores(model, x[:1]) == 0 and svm.predict(model, x[:1]) == 1
