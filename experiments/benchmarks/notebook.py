@@ -37,20 +37,21 @@ def _entry(library: str, is_cached: bool, data: tuple[list[np.ndarray], int]) ->
     (arrays, seed), scratch = data, tempfile.TemporaryDirectory()
     np.savez(Path(scratch.name, "sets.npz"), *arrays)
 
-    def notebook(seed: int, cache: str) -> Any:
+    def notebook(seed: int) -> Any:
         arguments = [library, f"{scratch.name}/sets.npz", str(seed), *["cached"] * is_cached]
-        environment = os.environ | {"XDG_CACHE_HOME": f"{scratch.name}/{cache}"}
+        environment = os.environ | {"XDG_CACHE_HOME": f"{scratch.name}/cache"}
         command = [sys.executable, "-m", _SCRIPT, *arguments]
         return json.loads(subprocess.check_output(command, env=environment))
 
-    if is_cached:
-        notebook(seed + 1, "earlier")
+    if is_cached:  # JAX's keys include the cache's path, so it is filled where it will be read.
+        notebook(seed + 1)
+        shutil.move(Path(scratch.name, "cache"), Path(scratch.name, "earlier"))
 
     def run() -> Any:
         if is_cached:  # No run may find the programs of this notebook's own last run.
             shutil.rmtree(Path(scratch.name, "cache"), ignore_errors=True)
             shutil.copytree(Path(scratch.name, "earlier"), Path(scratch.name, "cache"))
-        return notebook(seed, "cache")
+        return notebook(seed)
 
     return Entry(run, dict)
 

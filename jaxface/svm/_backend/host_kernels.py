@@ -150,7 +150,8 @@ def write_block(out: np.ndarray, gram: Gram, rows: Any, columns: Any) -> np.ndar
 def fill(matrix: np.ndarray, gram: Gram) -> None:
     """Writes the whole of a kernel matrix, computing only the tiles on and above its diagonal."""
     size = len(matrix)
-    count = -(-size // (256 if gram.floats_per_row() < 256 else 512))
+    # A small matrix is done before a thread could wake to help.
+    count = -(-size // (256 if gram.floats_per_row() < 256 and size > 512 else 512))
 
     def write(tile: tuple[slice, slice]) -> None:
         values = write_block(matrix[tile], gram, *tile)
