@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import jax
 import pytest
@@ -16,6 +17,8 @@ _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_co
 os.environ.setdefault("XLA_FLAGS", _QUICK + _EMITTERS)
 gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# A job in the background inherits a SIGINT that is ignored, and the tests of Ctrl-C need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
