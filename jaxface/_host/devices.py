@@ -47,4 +47,6 @@ def to_device(x: AnyArray) -> jax.Array:
 @functools.cache
 def _only_cpu() -> jax.sharding.Sharding | None:
     device, *others = jax.devices()
-    return None if others or not is_cpu(device) else jax.sharding.SingleDeviceSharding(device)
+    if others or not is_cpu(device):
+        return None
+    return jax.sharding.make_single_device_sharding(device)

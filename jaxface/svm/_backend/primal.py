@@ -27,7 +27,7 @@ def head_start(x: np.ndarray, problem: Problem, beta: np.ndarray, tol: float) ->
     """Returns a feasible beta, no worse than the one given, for the kernel matrix x x'."""
     rows = np.concatenate([x, np.ones_like(x[:, :1])], axis=1)  # The last weight is the bias.
     width, start = problem.upper - problem.lower, beta
-    beta, weights = beta.astype(float), np.append(beta @ x, 0.0)
+    beta, weights = beta.astype(float), np.append(beta @ x, np.zeros(1))
     gradient = problem.linear - rows @ weights.astype(x.dtype)
     first_objective = duals.objective_of(problem, beta, gradient)
     smoothing, near = float(duals.kkt_gap(problem, beta, gradient)), np.flatnonzero(width)
