@@ -45,14 +45,19 @@ def _peer_seconds(
 
 
 def _fastest(
-    peers: Sequence[str], estimator: str, options: dict[str, Any], *race: Any, ours: float
+    peers: Sequence[str],
+    estimator: str,
+    options: dict[str, Any],
+    rows: Labelled,
+    is_near: Callable[[Any], bool],
+    ours: float,
 ) -> dict[str, Any]:
     best, name = PATIENCE.value * ours, "none in time"
     for who in peers:
         package, solver = who.split()
         kind = getattr(importlib.import_module(f"{package}.linear_model"), estimator)
         make = functools.partial(kind, solver=solver, **options)
-        if (taken := _peer_seconds(make, *race, limit=best)) < best:  # type: ignore[misc]
+        if (taken := _peer_seconds(make, rows, is_near, limit=best)) < best:
             best, name = taken, who
     return {"seconds": ours, "peer": name, "peer_seconds": best}
 

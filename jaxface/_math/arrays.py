@@ -44,7 +44,7 @@ def take(values: AnyArray, index: AnyArray) -> AnyArray:
 def top_k(values: AnyArray, count: int) -> AnyArray:
     """Returns the positions of the `count` largest values. JAX's are in order; NumPy's are not."""
     if isinstance(values, np.ndarray):
-        return np.argpartition(values, -count)[-count:]
+        return np.argpartition(values, -count)[..., -count:]
     # XLA's CPU back end has a fast top_k for float32 only, and a slow sort.
     return lax.top_k(values.astype(jnp.float32), count)[1]
 

@@ -16,7 +16,7 @@ from jaxface._math.rows import Rows
 Multiply = Callable[[AnyArray, AnyArray], AnyArray]
 
 # Above these orders, products of halves are faster than LAPACK.
-_LEAF_IN_NUMPY, _LEAF_IN_JAX = 48, 256
+_LEAF_IN_A_BATCH, _LEAF_IN_NUMPY, _LEAF_IN_JAX = 24, 48, 256
 
 
 def _call(function: Callable[[Any, AnyArray], Any], matrix: AnyArray) -> Any:
@@ -27,7 +27,7 @@ def _call(function: Callable[[Any, AnyArray], Any], matrix: AnyArray) -> Any:
                 return function(np, matrix)
         except np.linalg.LinAlgError:
             pass
-        identity = np.eye(*matrix.shape, dtype=matrix.dtype)
+        identity = np.zeros_like(matrix) + np.eye(*matrix.shape[-2:], dtype=matrix.dtype)
         return jax.tree.map(lambda leaf: leaf * np.nan, function(np, identity))
 
     def in_jax(matrix: jax.Array) -> Any:
@@ -57,34 +57,37 @@ def qr(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
 def _small_inverse_root(xp: Any, matrix: AnyArray) -> AnyArray:
     root = xp.linalg.cholesky(matrix)
     if xp is np:
-        return np.linalg.inv(root.T).T  # An upper triangle is never pivoted.
-    return lax.linalg.triangular_solve(root, xp.eye(len(root), dtype=root.dtype), lower=True)
+        return np.linalg.inv(root.mT).mT  # An upper triangle is never pivoted.
+    identity = xp.broadcast_to(xp.eye(root.shape[-1], dtype=root.dtype), root.shape)
+    return lax.linalg.triangular_solve(root, identity, lower=True)
 
 
 def _by_halves(matrix: AnyArray, multiply: Multiply) -> AnyArray:
-    xp, half = namespace(matrix), len(matrix) // 2
-    if len(matrix) <= (_LEAF_IN_NUMPY if xp is np else _LEAF_IN_JAX):
+    xp, half = namespace(matrix), matrix.shape[-1] // 2
+    is_batch = matrix.size > 4 * matrix.shape[-1] ** 2
+    leaf = _LEAF_IN_JAX if xp is not np else _LEAF_IN_A_BATCH if is_batch else _LEAF_IN_NUMPY
+    if matrix.shape[-1] <= leaf:
         return _call(_small_inverse_root, matrix)
-    first = _by_halves(matrix[:half, :half], multiply)
-    below = multiply(matrix[half:, :half], first.T)
-    second = _by_halves(matrix[half:, half:] - multiply(below, below.T), multiply)
+    first = _by_halves(matrix[..., :half, :half], multiply)
+    below = multiply(matrix[..., half:, :half], first.mT)
+    second = _by_halves(matrix[..., half:, half:] - multiply(below, below.mT), multiply)
     corner = -multiply(second, multiply(below, first))
-    top = xp.concatenate([first, xp.zeros(corner.shape[::-1], corner.dtype)], axis=1)
-    return xp.concatenate([top, xp.concatenate([corner, second], axis=1)])
+    top = xp.concatenate([first, xp.zeros(corner.mT.shape, corner.dtype)], axis=-1)
+    return xp.concatenate([top, xp.concatenate([corner, second], axis=-1)], axis=-2)
 
 
 def inverse_root(matrix: AnyArray, diagonal: AnyArray, multiply: Multiply = matmul) -> AnyArray:
-    """Returns the inverse Cholesky factor of a semidefinite matrix, given a new diagonal for it.
+    """Returns the inverse Cholesky factors of semidefinite matrices, given new diagonals for them.
 
     The diagonal is raised by its rounding error, and by more if that fails, so that a singular
     matrix has a factor too.
     """
-    xp, order = namespace(matrix), len(matrix)
+    xp, order = namespace(matrix), matrix.shape[-1]
 
     def attempt(state: tuple[AnyArray, ...]) -> tuple[AnyArray, ...]:
         raised = xp.where(diagonal == 0, 1, diagonal * (1 + state[0]))
-        root = _by_halves(xp.where(xp.eye(order, dtype=bool), raised, matrix), multiply)
-        return 30 * state[0], ~xp.isfinite(root[-1, -1]) & (state[0] < 1), root
+        root = _by_halves(xp.where(xp.eye(order, dtype=bool), raised[..., None], matrix), multiply)
+        return 30 * state[0], ~xp.isfinite(root[..., -1, -1]).all() & (state[0] < 1), root
 
     rounding = xp.asarray(4 * order * xp.finfo(matrix.dtype).eps, matrix.dtype)
     first: tuple[AnyArray, ...] = (rounding, xp.bool_(True), matrix)

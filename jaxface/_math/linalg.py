@@ -28,6 +28,18 @@ def matvec(matrix: AnyArray, vector: AnyArray) -> AnyArray:
     return matmul(matrix, vector[..., None])[..., 0]
 
 
+def inner(a: AnyArray, b: AnyArray) -> AnyArray:
+    """Returns the sum of the products of two arrays' entries."""
+    return matmul(a.ravel(), b.ravel())
+
+
+def dots(a: AnyArray, b: AnyArray) -> AnyArray:
+    """Returns the product of each row of `a` with that of `b`, as a column."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.vecdot(a, b)[..., None]
+    return (a * b).sum(axis=-1, keepdims=True)
+
+
 def definite_solver(matrix: AnyArray, diagonal: AnyArray) -> Callable[[AnyArray], AnyArray]:
     """Returns b -> the x of (matrix + diag(diagonal)) x = b, or NaN if that is not definite.
 

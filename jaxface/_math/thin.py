@@ -14,6 +14,7 @@ from jaxface._math.arrays import AnyArray
 PACKING, _READING = 16, 5
 
 _MOST_VECTORS = 20
+_MOST_TURNED = 128  # BLAS repacks long rows sooner if they are its left factor.
 _SMALL_PRODUCT = 10**6  # OpenBLAS's limit, in multiplications
 _STRIP, _NARROWEST_STRIP = 96, 8  # in rows of the large matrix
 _LONG_ROW = 512  # From here, dot products along the rows are the faster kernel.
@@ -28,8 +29,11 @@ def matmul(a: AnyArray, b: AnyArray, out: np.ndarray | None = None) -> AnyArray:
     """Returns a @ b, sooner if `a` has few rows or `b` has few columns."""
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return linalg.matmul(a, b)
-    is_thin = a.ndim == b.ndim == 2 and 1 < min(len(a), b.shape[1]) <= _MOST_VECTORS
-    if not is_thin or len(a) * b.size <= _SMALL_PRODUCT:
+    if not a.ndim == b.ndim == 2 or len(a) * b.size <= _SMALL_PRODUCT:
+        return np.matmul(a, b, out=out)
+    is_turned = len(a) <= _MOST_TURNED < b.shape[1] and len(b) >= _LONG_ROW
+    is_turned &= b.strides[0] < b.strides[1]
+    if not 1 < min(len(a), b.shape[1]) <= (_MOST_TURNED if is_turned else _MOST_VECTORS):
         return np.matmul(a, b, out=out)
     if len(a) > b.shape[1]:
         product = _by_rows(a, b) if a.strides[0] > a.strides[1] else _by_terms(b.T, a.T).T
@@ -43,7 +47,8 @@ def matmul(a: AnyArray, b: AnyArray, out: np.ndarray | None = None) -> AnyArray:
 
 def _by_rows(large: np.ndarray, few: np.ndarray) -> np.ndarray:
     """Returns large @ few, a strip of rows at a time."""
-    if (strip := min(_SMALL_PRODUCT // few.size // 8 * 8, _STRIP)) < _NARROWEST_STRIP:
+    strip = min(_SMALL_PRODUCT // few.size // 8 * 8, _STRIP)
+    if strip < _NARROWEST_STRIP or few.shape[1] > _MOST_VECTORS:
         return large @ few
     few = np.asarray(few, order="F" if len(few) >= _LONG_ROW else "C")
     product = np.empty((len(large), few.shape[1]), np.result_type(large, few))

@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import inner
 from jaxface.softmax import ladder, lbfgs, line_search, objective, precondition, stopping
+from jaxface.softmax.blocks import Linear
+from jaxface.softmax.curvature import Point
 from jaxface.softmax.ladder import Kind, Rung
 from jaxface.softmax.model import Info
 from jaxface.softmax.objective import Problem
@@ -46,8 +49,9 @@ class _Descent(NamedTuple):
 class _Step(NamedTuple):
     progress: Progress
     memory: lbfgs.Memory
-    move: AnyArray  # the last one, in the preconditioner's coordinates
-    gradient: AnyArray  # in the same coordinates, before that move
+    move: AnyArray  # the last one
+    gradient: AnyArray  # before that move
+    smoothed: AnyArray  # that gradient times the preconditioner
 
 
 def solve(
@@ -106,7 +110,7 @@ def _phase(
     xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
     # After one step, the only estimate is from before it, and overstates the distance.
     distance = xp.where(first.steps > 1, _distance(descent, first), 0)
-    root = precondition.at(precondition.Point(*point, distance), rung)
+    inverse = precondition.at(Point(*point, distance), rung)
     cost = round(rung.build / rung.step)
     shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
     if descent.is_cold and cost <= _CHEAP_REFRESH:
@@ -123,8 +127,8 @@ def _phase(
     memory = lbfgs.empty(
         _MEMORY if zero.size < _MANY_WEIGHTS else _SHORT_MEMORY, zero, _trust(rung, first)
     )
-    advance = functools.partial(_step, descent, root)
-    return portable.while_loop(unfinished, advance, _Step(first, memory, zero, zero)).progress
+    advance = functools.partial(_step, descent, inverse)
+    return portable.while_loop(unfinished, advance, _Step(first, memory, zero, zero, zero)).progress
 
 
 def _trust(rung: Rung, progress: Progress) -> AnyArray:
@@ -133,14 +137,16 @@ def _trust(rung: Rung, progress: Progress) -> AnyArray:
     return namespace(progress.steps).where(is_exact | (progress.steps < 2), 1.0, _TRUST)
 
 
-def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
+def _step(descent: _Descent, inverse: Linear, last: _Step) -> _Step:
     problem, survey, tol, settings, is_cold = descent
     xp, (parameters, here, steps, *_) = namespace(tol), last.progress
-    gradient = root.times(here.gradient)
-    memory = lbfgs.remember(last.memory, last.move, gradient - last.gradient)
-    newton = lbfgs.newton_step(memory, gradient)
-    slope, steepest = (newton * gradient).sum(), (gradient * gradient).sum()
-    newton = portable.cond(slope > 0, lambda: newton, lambda: gradient / 2)
+    gradient = objective.constrain(problem, here.gradient)
+    smoothed = inverse(gradient)
+    changes = gradient - last.gradient, smoothed - last.smoothed
+    memory = lbfgs.remember(last.memory, last.move, *changes)
+    newton = lbfgs.newton_step(memory, gradient, smoothed)
+    slope, steepest = inner(newton, gradient), inner(smoothed, gradient)
+    newton = portable.cond(slope > 0, lambda: newton, lambda: smoothed / 2)
     caution = stopping.caution(last.progress, settings.known_slow)
     estimate = caution * xp.sqrt(xp.fmax(slope, steepest) / (2 * here.value))
     norm = portable.cond(
@@ -148,7 +154,7 @@ def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
         lambda: xp.maximum(estimate, stopping.duality_gap(problem, survey, here)),
         lambda: estimate,
     )
-    direction, guess = -root.transposed(newton), xp.ones_like(slope)
+    direction, guess = -newton, xp.ones_like(slope)
     if is_cold:
         search = (problem, parameters, direction, settings.may_sample)
         guess = portable.cond(steps == 0, lambda: line_search.from_prior(*search), lambda: guess)
@@ -160,4 +166,4 @@ def _step(descent: _Descent, root: precondition.Root, last: _Step) -> _Step:
     progress = stopping.judged(problem, moved, length, tol)
     if settings.report:
         settings.report(1, there.value)
-    return _Step(progress, memory, -length * newton, gradient)
+    return _Step(progress, memory, length * direction, gradient, smoothed)

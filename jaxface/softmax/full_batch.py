@@ -14,6 +14,8 @@ from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 from jaxface._math.rows import DeviceRows, Rows
 from jaxface.softmax import derivative, descent, ladder, objective, precondition, stopping, survey
+from jaxface.softmax.blocks import Linear
+from jaxface.softmax.curvature import Point
 from jaxface.softmax.model import Info, Parameters
 from jaxface.softmax.objective import Problem
 from jaxface.softmax.survey import Survey
@@ -185,19 +187,22 @@ def fit(
     return *fitted, dataclasses.replace(info, objective=value)
 
 
-def _inverse_curvature(rung: ladder.Rung, solved: tuple[Prepared, Array]) -> precondition.Linear:
+def _inverse_curvature(rung: ladder.Rung, solved: tuple[Prepared, Array]) -> Linear:
     """Returns the preconditioner's guess at the inverse Hessian, as a function."""
     prepared, solution = solved[0], solved[0].inward(solved[1])
     here = objective.evaluate(prepared.inside()[0], solution)
-    root = precondition.at(precondition.Point(*prepared.inside(), solution, here), rung)
+    estimate = precondition.at(Point(*prepared.inside(), solution, here), rung)
+
+    def inverse(vector: Array) -> Array:
+        return estimate(objective.constrain(prepared.problem, vector))
+
     if prepared.span is None:
-        return lambda vector: root.transposed(root.times(vector))
+        return inverse
     penalty = prepared.problem.penalty
     outside = jnp.where(penalty > 0, 1 / penalty, 0)
 
     def everywhere(vector: Array) -> Array:
         within = prepared.inward(vector)
-        inside = root.transposed(root.times(within))
-        return outside * vector + prepared.outward(inside - outside * within)
+        return outside * vector + prepared.outward(inverse(within) - outside * within)
 
     return everywhere
