@@ -15,6 +15,7 @@ from jaxface._math import thin
         (7, 5, 40_000),
         (3, 50_000, 9),
         (21, 300, 300),
+        (38, 600, 200),
     ],
 )
 def test_a_thin_product_is_the_plain_one_in_every_layout(vectors, rows, columns, dtype, order):

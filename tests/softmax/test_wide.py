@@ -1,0 +1,104 @@
+"""Wide problems that are nearly separable, where a few rows hold each class's curvature."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxface import softmax
+from jaxface._host.rows import HostRows
+from jaxface._math import factor
+from jaxface.softmax import curvature, full_batch, ladder, lbfgs, objective, own_rows
+from tests.helpers import blobs, finite_difference
+from tests.softmax.test_fit import exact
+
+
+def lit_unevenly(counts, features):
+    """Returns classes that a few strong directions hide, as lighting hides faces."""
+    x, y, _ = blobs(counts, features, spread=0.25)
+    rng = np.random.default_rng(1)
+    lights = rng.standard_normal((len(x), 6)) @ rng.standard_normal((6, features))
+    return ((x + 2 * lights) * rng.uniform(0.2, 2, (len(x), 1))).astype(np.float32), y
+
+
+def kinds(x, y):
+    plan = full_batch.plan_for(x.shape, y.max() + 1, 1, 10**8, may_sample=True)
+    return [rung.kind for rung in plan.descent.rungs]
+
+
+@pytest.mark.parametrize("counts", [[25, 15], [12, 20, 8]], ids=["two", "three"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_through_all_the_rows_each_block_is_inverted_exactly(counts, fit_intercept):
+    x, y, _ = blobs(counts, 70)
+    x, rng = x * np.geomspace(0.1, 100, 70), np.random.default_rng(0)
+    form = full_batch.Form(len(counts), False, fit_intercept)
+    rows = HostRows(x, x.dtype, None, len(counts), 10**9)
+    problem = full_batch.pose(rows, y, rng.uniform(0.5, 2, len(y)), 3.0, form)
+    survey = full_batch.prepare(problem, full_batch.plan_for(x.shape, 3, 1, 10**8, True)).survey
+    parameters = 0.01 * rng.standard_normal((len(counts), 71))
+    point = curvature.Point(problem, survey, parameters, objective.evaluate(problem, parameters))
+    by_row = curvature.by_class(point)
+    chances = jax.nn.softmax(parameters[:, :-1] @ x.T + parameters[:, -1:], axis=0)
+    bends = problem.shares * chances * (1 - chances) * len(counts) / (len(counts) - 1)
+    np.testing.assert_allclose(by_row, bends[: len(by_row)], atol=1e-7)
+
+    slopes = rng.standard_normal((len(by_row), 70))
+    steps = own_rows.inverse_of(point, len(x), by_row)[0](slopes)
+    for weights, slope, step in zip(by_row, slopes, steps, strict=True):
+        centred = x - fit_intercept * np.average(x, axis=0, weights=weights)
+        block = centred.T * weights @ centred + problem.penalty * np.eye(70)
+        np.testing.assert_allclose(step, np.linalg.solve(block, slope), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("counts", "transform"),
+    [([200, 100], lambda f: f), ([60, *[25] * 11], lambda f: f), ([60, *[25] * 11], jax.jit)],
+    ids=["two classes", "twelve", "twelve under jit"],
+)
+def test_a_large_c_takes_few_steps_to_scikit_learns_answer(counts, transform):
+    x, y = lit_unevenly(counts, 420)
+    assert ladder.Kind.OWN_ROWS in kinds(x, y)
+    weights = np.where(np.arange(len(y)) % 20, 1.0, 0.0)
+    options = {"c": 100.0, "sample_weight": weights, "reference_class": len(counts) == 2}
+    model = transform(lambda x: softmax.fit(x, y, **options))(x)
+    assert model.info.converged
+    assert model.info.steps < 50
+    between = (x + x[::-1]) / 2  # Rows of the fit are too sure to tell answers apart.
+    expected = exact(x, y, 100.0, weights).predict_proba(between)
+    np.testing.assert_allclose(softmax.predict_proba(model, between), expected, atol=2e-3)
+
+
+def test_the_derivative_in_c_equals_a_finite_difference(float64):
+    x, y = lit_unevenly([90, 60], 400)
+    assert kinds(x, y)[0] is ladder.Kind.OWN_ROWS
+
+    def size(c):
+        return (softmax.fit(x.astype(float), y, c=c, tol=1e-10).weights ** 2).sum()
+
+    np.testing.assert_allclose(jax.grad(size)(2.0), finite_difference(size, 2.0, 1.0), rtol=1e-4)
+
+
+def test_a_batch_of_inverse_roots_survives_a_singular_member():
+    x = np.random.default_rng(0).standard_normal((6, 60, 90))
+    x[2, 1:] = x[2, 0]
+    matrices = x @ x.mT
+    roots = factor.inverse_root(matrices, matrices.diagonal(0, 1, 2))
+    assert np.isfinite(roots).all()
+    products = np.delete(roots @ matrices @ roots.mT, 2, axis=0)
+    np.testing.assert_allclose(products, np.broadcast_to(np.eye(60), products.shape), atol=1e-8)
+
+
+def test_the_memory_gives_the_textbook_bfgs_step_once_its_ring_has_turned():
+    rng = np.random.default_rng(0)
+    hessian, first = (a @ a.T + np.eye(9) for a in rng.standard_normal((2, 9, 9)))
+    moves, gradient = rng.standard_normal((6, 9)), rng.standard_normal(9)
+    memory = lbfgs.empty(4, gradient, 1.0)
+    for move in moves:
+        change = hessian @ move
+        memory = lbfgs.remember(memory, move, change, first @ change)
+    inverse = first * (move @ change) / (change @ first @ change)
+    for move in moves[-4:]:
+        change = hessian @ move
+        turn = np.eye(9) - np.outer(move, change) / (move @ change)
+        inverse = turn @ inverse @ turn.T + np.outer(move, move) / (move @ change)
+    step = lbfgs.newton_step(memory, gradient, first @ gradient)
+    np.testing.assert_allclose(step, inverse @ gradient, rtol=1e-9)
