@@ -30,6 +30,9 @@ def _call(function: Callable[[Any, AnyArray], Any], matrix: AnyArray) -> Any:
         identity = np.zeros_like(matrix) + np.eye(*matrix.shape[-2:], dtype=matrix.dtype)
         return jax.tree.map(lambda leaf: leaf * np.nan, function(np, identity))
 
+    if matrix.ndim > 2:
+        return jax.vmap(lambda one: _call(function, one))(matrix)
+
     def in_jax(matrix: jax.Array) -> Any:
         with jax.default_matmul_precision("highest"):
             return function(jnp, matrix)
@@ -58,8 +61,7 @@ def _small_inverse_root(xp: Any, matrix: AnyArray) -> AnyArray:
     root = xp.linalg.cholesky(matrix)
     if xp is np:
         return np.linalg.inv(root.mT).mT  # An upper triangle is never pivoted.
-    identity = xp.broadcast_to(xp.eye(root.shape[-1], dtype=root.dtype), root.shape)
-    return lax.linalg.triangular_solve(root, identity, lower=True)
+    return lax.linalg.triangular_solve(root, xp.eye(len(root), dtype=root.dtype), lower=True)
 
 
 def _by_halves(matrix: AnyArray, multiply: Multiply) -> AnyArray:

@@ -26,8 +26,7 @@ def scatter_root(point: Point, draws: int | None, weights: AnyArray) -> tuple[An
     block = moments.scatter(rows.like(x - centre), drawn)[1]
     least = least_diagonal(point, weights.sum() + point.floor, draws)
     diagonal = xp.maximum(block.diagonal(), least)
-    is_exact = len(point.parameters) == 2  # Newton's own steps need no damping.
-    penalised = diagonal + (point.problem.penalty if is_exact else point.damped_penalty)
+    penalised = diagonal + point.damped_penalty
     from_data = (diagonal / xp.where(penalised > 0, penalised, 1)).mean()
     return factor.inverse_root(block, penalised, rows.matmul), centre, from_data
 

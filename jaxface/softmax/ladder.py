@@ -11,12 +11,13 @@ from jaxface._math import thin
 _CALL = 2.5e7  # the overhead of a step or a factorisation, however small
 _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 _FEWEST_OWN, _MOST_OWN = 64, 256  # the rows through which a class's block is inverted
+_FEW_CLASSES = 5  # With more, tall problems gain more from one full matrix than from such rows.
 
 
 class Kind(enum.Enum):
     LOW_RANK = "a few rows' scatter matrix for all classes"
-    SHARED = "one scatter matrix for all classes"
     OWN_ROWS = "a few rows' scatter matrix for each class"
+    SHARED = "one scatter matrix for all classes"
     EACH_CLASS = "the Hessian's block for each class"
     WHOLE = "the whole Hessian"
 
@@ -46,10 +47,10 @@ def for_shape(
     ladder, blocks = [], 1 if classes == 2 else classes
     # A class has a stake in its own rows, and in about twice as many of its rivals'.
     own = min(max(3 * rows // classes // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
-    has_own = (
-        may_sample and own >= min(_FEWEST_OWN, rows) and 4 * blocks * (own**2 + rows) <= floats
-    )
-    has_own &= classes == 2 or rows <= own * classes
+    is_wide = rows <= own * classes
+    has_own = may_sample and own >= min(_FEWEST_OWN, rows) and (is_wide or classes <= _FEW_CLASSES)
+    has_own &= 4 * blocks * (own**2 + rows) <= floats
+    has_blocks = (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats
     few = min(max(features // 8, 64), 256, rows)
     if may_sample and features > 2 * few and not (has_own and classes == 2):
         build = step / 2 + _CALL + few**2 * (4 * features + 60 * few)
@@ -57,13 +58,14 @@ def for_shape(
         ladder.append(Rung(Kind.LOW_RANK, few, build, step + use))
     if has_own:
         matrix = own * (features * (own / 2 + 300) + own * (3 * own + 600))
-        read = own if classes == 2 else rows
+        read = min(blocks * own, rows)
         use = 4 * read * features * reading + 64 * blocks * own**2
         build = step + 4 * _CALL + blocks * matrix
         ladder.append(Rung(Kind.OWN_ROWS, own, build, step + use + _CALL / 2))
-    elif classes > 2 and (6 * features**2 <= floats or not ladder):
+    is_spared = has_own and (is_wide or has_blocks)
+    if classes > 2 and not is_spared and (6 * features**2 <= floats or not ladder):
         ladder.append(rung(Kind.SHARED, features, 1, 4 * features**2 * thin.cost(classes)))
-    if (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats or not ladder:
+    if has_blocks or not ladder:
         ladder.append(rung(Kind.EACH_CLASS, features, blocks, 64 * blocks * features**2))
     whole = rung(Kind.WHOLE, weights, 1, 64 * weights**2)
     if classes > 2 and weights * (6 * weights + 2 * (whole.draws or rows)) <= floats:
@@ -85,5 +87,5 @@ def finishing_cost(rung: Rung) -> float:
 
 def for_derivative(rungs: tuple[Rung, ...]) -> Rung:
     """Returns the rung with which the derivative's linear system is typically solved soonest."""
-    steps = dict(zip(Kind, (200, 100, 60, 40, 10), strict=True))
+    steps = dict(zip(Kind, (200, 100, 100, 40, 10), strict=True))
     return min(rungs, key=lambda rung: rung.build + steps[rung.kind] * rung.step)

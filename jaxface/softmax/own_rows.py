@@ -71,10 +71,13 @@ def inverse_of(point: Point, count: int, by_row: AnyArray) -> tuple[Linear, AnyA
     products *= chosen.roots[:, :, None] * chosen.roots[:, None]
     roots = factor.inverse_root(products, products.diagonal(0, 1, 2) + 1, rows.matmul)
     solve = blocks.from_roots(point, roots * chosen.roots[:, None])
-    # One block reads just its own rows. Many read all the rows together, in one product.
+    # One product serves all the classes, and reads just the chosen rows if they are fewer.
     pool, index = rows, chosen.index
-    if len(by_row) == 1:
-        pool, index = rows.like(rows.take(index[0])), xp.arange(count)[None]
+    if index.size < rows.shape[0]:
+        pool, index = (
+            rows.like(rows.take(index.ravel())),
+            xp.arange(index.size).reshape(index.shape),
+        )
     where = (xp.arange(len(by_row))[:, None], index)
 
     def inverse(slopes: AnyArray) -> AnyArray:
