@@ -90,6 +90,12 @@ def _windows(cells: int) -> np.ndarray:
     return np.maximum(1 - distance / _REACH, 0).astype(np.float32)
 
 
+@jax.jit  # All the filters then share one trace.
+def _fires(weights: Array, pixels: list[Array]) -> Array:
+    """Plain sums become one loop, where a product would need a copy of every patch."""
+    return jnp.int32(sum(map(operator.mul, weights, pixels)) > _FLAT)
+
+
 def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:
     """Returns root histograms [N, 2, values] of the left halves, and of the mirrored right ones."""
     count, height, width = images.shape
@@ -99,9 +105,7 @@ def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:
     pixels = _patches(lax.optimization_barrier(lax.collapse(halves, 0, 2)), spacing)
     weights = filters.reshape(_BITS, -1)
     weights -= jnp.mean(weights, axis=1, keepdims=True)
-    # Plain sums become one loop, where a product would need a copy of every patch.
-    responses = (sum(map(operator.mul, one, pixels)) for one in weights)
-    codes = sum(jnp.int32(response > _FLAT) << i for i, response in enumerate(responses))
+    codes = sum(_fires(one, pixels) << i for i, one in enumerate(weights))
     rows, columns = height // _CELL, half // _CELL
     cell = (np.arange(height)[:, None] // _CELL * columns + np.arange(half) // _CELL).ravel()
     bins = cell.astype(np.int32) * 2**_BITS + jnp.reshape(codes, (2 * count, -1))

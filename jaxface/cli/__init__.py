@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -101,14 +101,15 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
     output.note(f"warning: {message}")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command, and returns its exit status."""
+def main(argv: Sequence[str] | None = None, on_loaded: Callable[[], None] = lambda: None) -> int:
+    """Runs a command, and returns its exit status. `on_loaded` is called once JAX is imported."""
     try:
         if sys.stdout is None:
             raise ValueError("stdout is closed, so there is nowhere to put the results")
         command, arguments = _parse(sys.argv[1:] if argv is None else argv)
         from jaxface import compilation_cache
 
+        on_loaded()
         compilation_cache.enable()
         with warnings.catch_warnings():
             warnings.filterwarnings("always", module="jaxface", category=UserWarning)
@@ -127,11 +128,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _collect_only_new_objects() -> None:
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+
+
 def program() -> NoReturn:
     """Runs `main` as a whole process, without searching JAX's many objects for garbage."""
-    gc.set_threshold(50_000)
+    gc.disable()
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
-    status = main()
+    status = main(on_loaded=_collect_only_new_objects)
     if status == _INTERRUPTED:
         os._exit(status)  # An orderly exit would wait for whatever XLA is still computing.
     gc.freeze()

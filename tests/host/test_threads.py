@@ -48,5 +48,6 @@ threading.Thread(target=late).start()
 def test_the_retry_keeps_what_float32_loses(monkeypatch, has_cpu):
     if not has_cpu:
         monkeypatch.setattr(devices, "host_device", lambda: None)
-    result = precision.in_float64(jax.jit(lambda x: x + 1e-9 - x), np.float32(1))
+    with precision.float64_on_host():
+        result = float(jax.jit(lambda x: x + 1e-9 - x)(np.float64(1)))
     assert result == pytest.approx(1e-9, rel=1e-6, abs=0)

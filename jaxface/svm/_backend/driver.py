@@ -91,7 +91,9 @@ def _under_trace(rows: SortedRows, request: Request, finish: Any) -> tuple[Any, 
         solved = _on_device(wide, request, finishes=True)
         return finish(wide, solved, refined=True), solved.rounding / request.unit
 
-    return precision.differentiably_in_float64(in_float64, rows.source, request, finish)
+    from jaxface._host import float64_derivative  # It loads parts of JAX that nothing else needs.
+
+    return float64_derivative.call(in_float64, rows.source, request, finish)
 
 
 def solve(rows: SortedRows, request: Request) -> Solved:
