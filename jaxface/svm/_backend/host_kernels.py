@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ _FLOATS_A_JOB = 2**18
 _FUNCTION_TILE = 256
 _SAFE_EXPONENT = 1e3  # Up to this, rounding cannot push an exponent far above zero.
 _FAR_EXPONENT = 1e7
+# Where NumPy vectorises exp2, it takes two thirds of exp's time, unless its results underflow.
+_EXP2_IS_VECTORISED = any(
+    not target["current"].startswith("baseline")
+    for target in np.lib.introspect.opt_func_info("^exp2$", "float32").get("exp2", {}).values()
+)
+_NORMAL_EXPONENT = 85
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any], most: Any = None) -> list[Any]:
@@ -57,13 +64,15 @@ class _Gaussian(kernels.Kernel):
 
     gamma: Any
     clips: bool
+    in_base_two: bool
 
     def __call__(self, a: Any, b: Any, b_norms: Any = None, *, out: Any = None) -> np.ndarray:
-        a = 2 * self.gamma * a
+        power, unit = (np.exp2, math.log(2)) if self.in_base_two else (np.exp, 1)
+        a = 2 * self.gamma / unit * a
         a[..., -2:] = a[..., :-3:-1]
         exponents = a @ b.mT
         exponents = np.minimum(exponents, 0, out=exponents) if self.clips else exponents
-        return np.exp(exponents, out=exponents if out is None else out)
+        return power(exponents, out=exponents if out is None else out)
 
     def rounding_scale(self, x: Any) -> np.ndarray:
         return kernels.RBF(self.gamma).rounding_scale(x)
@@ -135,7 +144,8 @@ def on_host(kernel: kernels.Kernel, rows: np.ndarray) -> kernels.Kernel:
         farthest = -2 * kernel.gamma * rows[:, -1].min(initial=0)
         if rows.dtype == np.float64 and farthest > _FAR_EXPONENT:
             return _FarGaussian(kernel.gamma)
-        return _Gaussian(kernel.gamma, clips=not farthest < _SAFE_EXPONENT)
+        in_base_two = _EXP2_IS_VECTORISED and 4 * farthest < _NORMAL_EXPONENT
+        return _Gaussian(kernel.gamma, not farthest < _SAFE_EXPONENT, in_base_two)
     return kernel
 
 

@@ -21,7 +21,8 @@ from jaxface.svm.dual.problem import DualSolution, Problem
 from jaxface.svm.dual.working_set import State
 
 _REACH = 0.1  # A variable is unsettled if its gradient is this share of the way past the bias.
-_TILE_ROWS, _TILE_COLUMNS = 128, 2048
+_TILE_ROWS, _TILE_COLUMNS = 256, 4096
+_VALUES_COPIED = 2**18  # from the cache at a time
 _DENSE_SHARE = 0.5
 _VALUES_WORTH_THREADS = 2**18
 
@@ -116,7 +117,8 @@ class _KernelRows:
             spread[slots] = change
             parts: list[Any] = [(spread[s], s) for s in _pieces(self.written, _TILE_ROWS)]
         else:
-            parts = [(change[s], slots[s]) for s in _pieces(len(slots), max(2**16 // size, 8))]
+            most = min(max(_VALUES_COPIED // size, 8), _TILE_ROWS)
+            parts = [(change[s], slots[s]) for s in _pieces(len(slots), most)]
 
         def add_up(share: slice) -> np.ndarray:
             return sum((own @ self.cache[lines] for own, lines in parts[share]), np.zeros(size))
