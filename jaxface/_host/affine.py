@@ -17,6 +17,7 @@ Finish = Callable[[AnyArray], AnyArray]
 
 # Below this many multiplications, BLAS's own threads finish before ours would have woken.
 _WORK_WORTH_OUR_THREADS = 2e8
+_FEW_ROWS = 512  # Chunks of so few would spend much of their time repacking the matrix.
 
 
 def _unchanged(z: AnyArray) -> AnyArray:
@@ -34,8 +35,7 @@ def apply(
 ) -> AnyArray:
     """Returns `finish(((x - centre) @ matrix + shift) * scale)`.
 
-    Rows on the host stay in NumPy. There, a map that is in float64
-    is applied in float64.
+    Rows on the host stay in NumPy. There, a map that is in float64 is applied in float64.
     """
     parameters = (matrix, centre, shift, scale)
     on_host = isinstance(x, np.ndarray) and (devices.on_cpu() or any(map(_is_wide, parameters)))
@@ -70,8 +70,8 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
     rows = HostRows(x, dtype, centre, matrix.shape[1], chunks.HOST_BUDGET)
     matrix = arrays.cast(matrix, dtype)
 
-    def mapped(chunk: slice) -> np.ndarray:
-        z = thin.matmul(rows.take(chunk), matrix)
+    def mapped(chunk: slice, multiply: Any = thin.matmul) -> np.ndarray:
+        z = multiply(rows.take(chunk), matrix)
         # NaN or infinity anywhere in a row spoils all its outputs, so the rows need no other pass.
         if not np.isfinite(z[:, :1].sum()):
             inputs.require_finite(x[chunk])
@@ -84,6 +84,9 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
     with np.errstate(all="ignore"):
         if x.size * (matrix.shape[1] + 64) < _WORK_WORTH_OUR_THREADS:
             return mapped(slice(None))
+        if len(x) <= _FEW_ROWS:
+            with threads.serial_blas():
+                return mapped(slice(None), rows.matmul)
         first = mapped(slice(0, 0))
     result = chunks.empty((len(x), *first.shape[1:]), first.dtype)
     with threads.serial_blas():

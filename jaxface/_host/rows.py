@@ -18,6 +18,7 @@ _WORK_WORTH_A_THREAD = 10**7  # in multiplications
 _CHUNK_FLOATS, _OUTPUT_FLOATS = 2**20, 2**17  # These stay in the cache.
 _FLOATS_READ_IN_PLACE = 2**22  # Longer chunks make threads wait less for the interpreter's lock.
 _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
+_LONG_SUM = 8  # A product with this many times more terms than rows or columns is split by terms.
 
 
 def runs_here(*values: Any) -> bool:
@@ -146,6 +147,9 @@ class HostRows:
         )
         if count == 1:
             return thin.matmul(a, b)
+        if a.ndim == 2 and len(b) > _LONG_SUM * max(len(a), b.shape[1]):
+            terms = chunks.slices(len(b), count)  # Neither factor is then read twice.
+            return functools.reduce(_add, _in_threads(lambda s: thin.matmul(a[:, s], b[s]), terms))
         result = np.empty((*a.shape[:-1], b.shape[-1]), np.result_type(a, b))
         if a.ndim == 3:
             parts = [(a[s], b[s], result[s]) for s in chunks.slices(len(a), count)]

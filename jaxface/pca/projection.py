@@ -42,13 +42,13 @@ def coordinates(basis: Basis, x: Any) -> AnyArray:
     x = inputs.as_rows(x, features=basis.mean.shape[-1], convert=False)
     mean, components, variances = leaves = _leaves(basis, x)
     scale = 1 / _deviations(variances) if basis.whiten else None
-    # `einsum` wakes none of BLAS's threads, which would then compete with ours.
+    # `@` would wake BLAS's threads, which would then compete with ours.
     if (
         namespace(*leaves) is np
         and mean.dtype == components.dtype in (np.float32, np.float64)
-        and np.einsum("d,d", mean, mean) <= _NEAR * variances.min(initial=np.inf)
+        and np.vecdot(mean, mean) <= _NEAR * variances.min(initial=np.inf)
     ):
-        shift = -np.einsum("cd,d", components, mean)
+        shift = -np.vecdot(components, mean)
         return affine.apply(x, components.T, shift=shift, scale=scale)
     return affine.apply(x, components.T, centre=mean, scale=scale)
 
