@@ -72,7 +72,8 @@ def _program(dtype: np.dtype, length: int, width: int) -> Any:
     shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
     batch = Batch(*map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype)))
     # At its highest level, LLVM unrolls a short loop before it can vectorise it.
-    options: Any = {"xla_backend_optimization_level": 2} if width < STRETCH else {}
+    short, long = {"xla_backend_optimization_level": 2}, {"xla_cpu_prefer_vector_width": 512}
+    options: Any = short if width < STRETCH else long
     with jax.default_device(devices.host_device()):
         return jax.jit(cpu_loop.solve_batch, static_argnums=1).lower(batch, width).compile(options)
 
