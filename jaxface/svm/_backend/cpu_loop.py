@@ -177,7 +177,8 @@ def _solve_short(one: _OneProblem, vectors: Array) -> Array:
     def copy_row(i: Array, matrix: Array) -> Array:
         return _write(matrix, i, one.kernel(jnp.int32(0), width, i)[None])
 
-    matrix = lax.fori_loop(0, count, copy_row, jnp.zeros((width, width), beta.dtype))
+    # Rows past `count` are never chosen. Made from the vectors, they keep the two reads in order.
+    matrix = lax.fori_loop(0, count, copy_row, lax.broadcast(diagonal, [width]))
     row = functools.partial(element, matrix)
 
     def refresh(state: tuple[Array, Array]) -> tuple[Array, Array]:
