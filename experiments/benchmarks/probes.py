@@ -103,3 +103,23 @@ PROBES = [
     Probe("satimage", 4435, 6, 10_000),
     Probe("svmguide1", 3089, 2, 1),
 ]
+
+# For each set, the fewest and the most rows of a drawn probe, and its numbers of classes.
+_RANGES = {
+    "MNIST": (1000, 20_000, (2, 3, 10)),
+    "noisy MNIST": (1000, 20_000, (2, 4, 10)),
+    "Yale B": (500, 2414, (5, 15, 38)),
+    "LFWcrop": (500, 2500, (2, 4, 20, 60)),
+    "LFWcrop components": (1500, 3595, (20, 96)),
+    "face embeddings": (1500, 3000, (200, 1000)),
+}
+
+
+def drawn(count: int, seed: int) -> list[Probe]:
+    """Returns random probes, on which nothing can have been tuned, from each set in turn."""
+    rng, probes = np.random.default_rng(seed), []
+    for number in range(count):
+        name, (fewest, most, classes) = list(_RANGES.items())[number * len(_RANGES) // count]
+        rows = round(fewest * (most / fewest) ** rng.random())
+        probes.append(Probe(name, rows, int(rng.choice(classes)), 10.0 ** int(rng.integers(-2, 5))))
+    return probes

@@ -18,12 +18,13 @@ from absl import flags
 from experiments.benchmarks import page
 from experiments.benchmarks.data import Source
 from experiments.benchmarks.linear_models import PATH_CS, path_rows, softmax_objective
-from experiments.benchmarks.probes import PROBES, Labelled, Probe
+from experiments.benchmarks.probes import PROBES, Labelled, Probe, drawn
 from experiments.benchmarks.timing import median_seconds
 from jaxface import launch, model_selection, softmax
 
 DATA_DIR = flags.DEFINE_string("data_dir", None, "The real data sets.", required=True)
 ROWS = flags.DEFINE_list("probes", None, "The numbers of the probes to run. The default is all.")
+DRAWN = flags.DEFINE_integer("drawn", 0, "Runs this many random probes in place of those.")
 PATIENCE = flags.DEFINE_float("patience", 20, "A peer is stopped at this many times our time.")
 
 _PEERS = ("sklearn newton-cg", "sklearnex lbfgs", "sklearn lbfgs", "sklearn newton-cholesky")
@@ -129,14 +130,15 @@ def _line(result: dict[str, Any]) -> list[str]:
 def experiment(run: launch.Run) -> dict[str, Any]:
     source, results = Source(Path(DATA_DIR.value), run.seed), []
     warnings.simplefilter("ignore")
-    for number in map(int, ROWS.value or range(len(PROBES))):
-        results.append(measure(PROBES[number], source))
+    probes = drawn(DRAWN.value, run.seed) or PROBES
+    for number in map(int, ROWS.value or range(len(probes))):
+        results.append(measure(probes[number], source))
         print(number, results[-1], flush=True)
     head = "Probe|Steps|jaxface|Fastest peer within 1%|Ratio"
     run.write("softmax_sweep.md", page.table(head, [_line(result) for result in results]))
     ratios = [r["peer_seconds"] / r["seconds"] for r in results if r["peer_seconds"] > _TIMED_FROM]
     summary: dict[str, Any] = {"worst": min(ratios), "median": np.median(ratios)} if ratios else {}
-    summary |= {} if ROWS.value else {"path": measure_path(source)}
+    summary |= {} if ROWS.value or DRAWN.value else {"path": measure_path(source)}
     return summary | {"probes": results}
 
 
