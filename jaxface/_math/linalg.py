@@ -19,7 +19,9 @@ _LARGEST_BATCHED = 16
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """Multiplies in the inputs' own precision; GPUs and TPUs round them further by default."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        return a @ b
+        # With under 500 results `@` keeps the interpreter's lock. `dot` would copy a strided array.
+        is_matvec = {a.ndim, b.ndim} == {1, 2} and a.flags.forc and b.flags.forc
+        return np.dot(a, b) if is_matvec else a @ b
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 

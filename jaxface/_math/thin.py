@@ -29,6 +29,8 @@ def matmul(a: AnyArray, b: AnyArray, out: np.ndarray | None = None) -> AnyArray:
     """Returns a @ b, sooner if `a` has few rows or `b` has few columns."""
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
         return linalg.matmul(a, b)
+    if out is None and a.ndim == 1:
+        return linalg.matmul(a, b)
     if not a.ndim == b.ndim == 2 or len(a) * b.size <= _SMALL_PRODUCT:
         return np.matmul(a, b, out=out)
     is_turned = len(a) <= _MOST_TURNED < b.shape[1] and len(b) >= _LONG_ROW

@@ -11,7 +11,8 @@ from jaxface._math import thin
 _CALL = 2.5e7  # the overhead of a step or a factorisation, however small
 _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 _FEWEST_OWN, _MOST_OWN = 64, 256  # the rows through which a class's block is inverted
-_FEW_CLASSES = 5  # With more, tall problems gain more from one full matrix than from such rows.
+# With more classes, or more rows in each, a tall problem gains more from one full matrix.
+_FEW_CLASSES, _MOST_EACH = 5, 2048
 
 
 class Kind(enum.Enum):
@@ -48,7 +49,8 @@ def for_shape(
     # A class has a stake in its own rows, and in about twice as many of its rivals'.
     own = min(max(3 * rows // classes // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
     is_wide = rows <= own * classes
-    has_own = may_sample and own >= min(_FEWEST_OWN, rows) and (is_wide or classes <= _FEW_CLASSES)
+    has_few = classes == 2 or (classes <= _FEW_CLASSES and rows <= _MOST_EACH * classes)
+    has_own = may_sample and own >= min(_FEWEST_OWN, rows) and (is_wide or has_few)
     has_own &= 4 * blocks * (own**2 + rows) <= floats
     has_blocks = (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats
     few = min(max(features // 8, 64), 256, rows)
