@@ -30,13 +30,29 @@ class Rung(NamedTuple):
     step: float  # the cost of a step with it
 
 
+def _reading(classes: int) -> int:
+    return 8 if classes == 2 else thin.cost(classes)  # Two classes need one weight vector.
+
+
+def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) -> Rung | None:
+    """Returns that rung, if the shape makes it likely that a few rows hold a class's curvature."""
+    blocks = 1 if classes == 2 else classes
+    # A class has a stake in its own rows, and in about twice as many of its rivals'.
+    own = min(max(3 * rows // classes // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
+    is_tall = classes > 2 and rows > classes * (_MOST_EACH if classes <= _FEW_CLASSES else own)
+    if is_tall or own < min(_FEWEST_OWN, rows) or 4 * blocks * (own**2 + rows) > floats:
+        return None
+    matrix = own * (features * (own / 2 + 300) + own * (3 * own + 600))
+    use = 4 * min(blocks * own, rows) * features * _reading(classes) + 64 * blocks * own**2
+    return Rung(Kind.OWN_ROWS, own, step + 4 * _CALL + blocks * matrix, step + use + _CALL / 2)
+
+
 def for_shape(
     rows: int, features: int, classes: int, *, floats: int, may_sample: bool
 ) -> tuple[Rung, ...]:
     """Returns the rungs that fit in `floats` numbers, from the best one that is cheap at once."""
     weights = classes * (features + 1)
-    reading = 8 if classes == 2 else thin.cost(classes)  # Two classes need one weight vector.
-    step = _CALL + rows * (4 * features * reading + 400 * classes + 2000)
+    step = _CALL + rows * (4 * features * _reading(classes) + 400 * classes + 2000)
     step += 3500 * weights
 
     def rung(kind: Kind, order: int, count: int, use: float) -> Rung:
@@ -46,27 +62,23 @@ def for_shape(
         return Rung(kind, draws if draws < rows else None, build, step + use)
 
     ladder, blocks = [], 1 if classes == 2 else classes
-    # A class has a stake in its own rows, and in about twice as many of its rivals'.
-    own = min(max(3 * rows // classes // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
-    is_wide = rows <= own * classes
-    has_few = classes == 2 or (classes <= _FEW_CLASSES and rows <= _MOST_EACH * classes)
-    has_own = may_sample and own >= min(_FEWEST_OWN, rows) and (is_wide or has_few)
-    has_own &= 4 * blocks * (own**2 + rows) <= floats
+    shared = rung(Kind.SHARED, features, 1, 4 * features**2 * thin.cost(classes))
+    has_shared = classes > 2 and 6 * features**2 <= floats
     has_blocks = (2 * blocks + 4) * features**2 + 2 * blocks * rows <= floats
+    own = _own_rows(rows, features, classes, step, floats) if may_sample else None
+    # In a class of very few rows, the curvature is spread thinly over its rivals'.
+    if own and has_shared and (shared.build < 0.7 * own.build or rows < 10 * classes):
+        own = None
     few = min(max(features // 8, 64), 256, rows)
-    if may_sample and features > 2 * few and not (has_own and classes == 2):
+    if may_sample and features > 2 * few and not (own and classes == 2):
         build = step / 2 + _CALL + few**2 * (4 * features + 60 * few)
         use = 4 * few * features * thin.cost(classes)
         ladder.append(Rung(Kind.LOW_RANK, few, build, step + use))
-    if has_own:
-        matrix = own * (features * (own / 2 + 300) + own * (3 * own + 600))
-        read = min(blocks * own, rows)
-        use = 4 * read * features * reading + 64 * blocks * own**2
-        build = step + 4 * _CALL + blocks * matrix
-        ladder.append(Rung(Kind.OWN_ROWS, own, build, step + use + _CALL / 2))
-    is_spared = has_own and (is_wide or has_blocks)
-    if classes > 2 and not is_spared and (6 * features**2 <= floats or not ladder):
-        ladder.append(rung(Kind.SHARED, features, 1, 4 * features**2 * thin.cost(classes)))
+    if own:
+        ladder.append(own)
+        has_shared &= not has_blocks and rows > _MOST_OWN * classes
+    if has_shared or (classes > 2 and not ladder):
+        ladder.append(shared)
     if has_blocks or not ladder:
         ladder.append(rung(Kind.EACH_CLASS, features, blocks, 64 * blocks * features**2))
     whole = rung(Kind.WHOLE, weights, 1, 64 * weights**2)
