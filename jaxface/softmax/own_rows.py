@@ -74,10 +74,8 @@ def inverse_of(point: Point, count: int, by_row: AnyArray) -> tuple[Linear, AnyA
     # One product serves all the classes, and reads just the chosen rows if they are fewer.
     pool, index = rows, chosen.index
     if index.size < rows.shape[0]:
-        pool, index = (
-            rows.like(rows.take(index.ravel())),
-            xp.arange(index.size).reshape(index.shape),
-        )
+        pool = rows.like(rows.take(index.ravel()))
+        index = xp.arange(index.size).reshape(index.shape)
     where = (xp.arange(len(by_row))[:, None], index)
 
     def inverse(slopes: AnyArray) -> AnyArray:
