@@ -11,16 +11,15 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
+from jaxface._math.linalg import dots, matmul
 
 
 def squared_norms(x: AnyArray) -> AnyArray:
     """Returns |x_i|^2 for rows [N, D]."""
-    return np.vecdot(x, x) if isinstance(x, np.ndarray) else jnp.sum(x * x, axis=-1)
+    return dots(x, x)[..., 0]
 
 
 class Kernel:

@@ -116,7 +116,7 @@ _RANGES = {
 
 
 def drawn(count: int, seed: int) -> list[Probe]:
-    """Returns random probes, on which nothing can have been tuned, from each set in turn."""
+    """Returns random probes from each set in turn."""
     rng, probes = np.random.default_rng(seed), []
     for number in range(count):
         name, (fewest, most, classes) = list(_RANGES.items())[number * len(_RANGES) // count]

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import jax
-import jax.extend.core
 import numpy as np
 
 from jaxface._host import devices

@@ -46,6 +46,12 @@ class Point(NamedTuple):
         tanh = namespace(self.parameters).tanh(self.here.losses)  # NumPy's expm1 is slow.
         return self.problem.shares * 2 * tanh / (1 + tanh)
 
+    @property
+    def own_bends(self) -> AnyArray:
+        """[N] each row's share times p (1 - p), which is its weight in its own class's block."""
+        chances = namespace(self.parameters).exp(-self.here.losses)
+        return self.doubts * chances / (1 + chances)
+
 
 def by_class(point: Point) -> AnyArray:
     """Returns the rows' weights [K, N] in each class's block. Two classes share one, [1, N]."""
@@ -60,8 +66,7 @@ def by_class(point: Point) -> AnyArray:
         return None, shares * chances * abs(1 - chances)
 
     if classes == 2 and problem.targets.ndim == 1:  # The losses tell all, and save a pass.
-        odds = namespace(point.parameters).exp(-point.here.losses)
-        by_row = (point.doubts * odds / (1 + odds))[None]
+        by_row = point.own_bends[None]
     else:
         by_row = problem.rows.sum(curvatures, problem.targets, problem.shares)[1]
     if not problem.reference_class:

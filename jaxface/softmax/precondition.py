@@ -76,8 +76,7 @@ def _shared(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
         common = blocks.from_roots(point, root)
     scales = 1 / (1 + _OWN_SCALE * from_data * (totals / typical - 1))
     # A class's own rows lie to one side of its centre, and its rivals' to the other.
-    chances = xp.exp(-point.here.losses)
-    inside = objective.class_totals(problem.targets, len(own), doubts * chances / (1 + chances))
+    inside = objective.class_totals(problem.targets, len(own), point.own_bends)
     odds = inside[:, None] / xp.maximum(totals - inside[:, None], 0.1 * totals)
     spikes = (own[:, :-1] / (own[:, -1:] + floor) - sums / totals) * xp.sqrt(totals * odds)
     smoothed = scales * common(spikes)
@@ -115,9 +114,10 @@ def _whole(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
     diagonal = xp.maximum(diagonal, 0.1 * blocks.least_diagonal(point, totals, rung.draws))
     diagonal = objective.joined(diagonal + problem.penalty, totals)
     root = factor.inverse_root(hessian, diagonal.ravel(), problem.rows.matmul)
+    solve = blocks.from_roots(point, root)
 
     def inverse(weights: AnyArray, bias: AnyArray) -> tuple[AnyArray, AnyArray]:
-        step = blocks.from_roots(point, root)(objective.joined(weights, bias))
+        step = solve(objective.joined(weights, bias))
         return step[:, :-1], step[:, -1:]
 
     return inverse, centre

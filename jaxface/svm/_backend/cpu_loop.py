@@ -177,7 +177,7 @@ def _solve_short(one: _OneProblem, vectors: Array) -> Array:
     def copy_row(i: Array, matrix: Array) -> Array:
         return _write(matrix, i, one.kernel(jnp.int32(0), width, i)[None])
 
-    # Rows past `count` are never chosen. Made from the vectors, they keep the two reads in order.
+    # Any filler serves. This one makes the copy wait for the vectors, which keeps the loop native.
     matrix = lax.fori_loop(0, count, copy_row, lax.broadcast(diagonal, [width]))
     row = functools.partial(element, matrix)
 
