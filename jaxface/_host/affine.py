@@ -84,7 +84,7 @@ def _on_host(x: np.ndarray, parameters: list[Any], finish: Finish) -> np.ndarray
     with np.errstate(all="ignore"):
         if x.size * (matrix.shape[1] + 64) < _WORK_WORTH_OUR_THREADS:
             return mapped(slice(None))
-        if len(x) <= _FEW_ROWS:
+        if len(x) <= _FEW_ROWS and 2 * x.size * dtype.itemsize <= chunks.HOST_BUDGET:
             with threads.serial_blas():
                 return mapped(slice(None), rows.matmul)
         first = mapped(slice(0, 0))
