@@ -84,6 +84,16 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
+def empty_rows(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns a matrix whose rows, if they are long, are each an odd number of cache lines apart.
+
+    At an even number, such as 1,024 floats give, a column crowds into a few of the cache's sets.
+    """
+    (rows, length), line = shape, _ALIGNMENT // dtype.itemsize
+    stride = (-(-length // line) | 1) * line if length >= 8 * line else length
+    return empty((rows, stride), dtype)[:, :length]
+
+
 def map_rows(
     function: Callable[[Any, jax.Array], jax.Array],
     parameters: Any,

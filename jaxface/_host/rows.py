@@ -18,6 +18,8 @@ _WORK_WORTH_A_THREAD = 10**7  # in multiplications
 _CHUNK_FLOATS, _OUTPUT_FLOATS = 2**20, 2**17  # These stay in the cache.
 _FLOATS_READ_IN_PLACE = 2**22  # Longer chunks make threads wait less for the interpreter's lock.
 _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
+_CROWDING_STRIDE, _MOST_MOVED = 1024, 2**26  # in bytes
+_BATCH_FLOATS = 2**20
 _LONG_SUM = 8  # A product with this many times more terms than rows or columns is split by terms.
 
 
@@ -77,8 +79,9 @@ class HostRows:
 
     @property
     def _is_ready(self) -> bool:
-        is_whole = self.x.flags.c_contiguous or self.x.flags.f_contiguous
-        return self.centre is None and self.x.dtype == self.dtype and is_whole
+        near, far = sorted(self.x.strides)
+        suits_blas = self.x.flags.forc or (near == self.x.itemsize < far and self.x.flags.aligned)
+        return self.centre is None and self.x.dtype == self.dtype and suits_blas
 
     def take(self, index: Any, out: np.ndarray | None = None) -> np.ndarray:
         x = self.x[index]
@@ -98,11 +101,19 @@ class HostRows:
 
         _in_threads(run, self._shares)
 
-    def held(self) -> "HostRows":
-        """Returns the rows converted once and for all, if that takes at most half the budget."""
-        if self._is_ready or 2 * self.x.size * self.dtype.itemsize > self.budget:
+    def held(self, aligned: bool = False) -> "HostRows":
+        """Returns the rows converted once and for all, if that takes at most half the budget.
+
+        `aligned` spaces them for products with a few vectors, which at some strides repays a copy.
+        """
+        size, is_crowded = (
+            self.x.size * self.dtype.itemsize,
+            self.x.strides[0] % _CROWDING_STRIDE == 0,
+        )
+        is_worth_moving = aligned and is_crowded and size <= _MOST_MOVED
+        if (self._is_ready and not is_worth_moving) or 2 * size > self.budget:
             return self
-        x = np.empty(self.shape, self.dtype)
+        x = (chunks.empty_rows if aligned else np.empty)(self.shape, self.dtype)
         self.for_chunks(lambda chunk: self.take(chunk, out=x[chunk]))
         return self.like(x)
 
@@ -135,11 +146,17 @@ class HostRows:
     def like(self, x: AnyArray) -> "HostRows":
         return dataclasses.replace(self, x=x, centre=None)
 
-    def each(self, function: Callable[[AnyArray], Any], items: AnyArray) -> Any:
-        features = self.shape[1]  # Each item draws some rows, and factors their scatter matrix.
-        floats = features * (16 * features + 3 * _SHORTEST_FOR_A_SQUARE) + 8 * len(self.x)
-        most = threads.running(len(items), floats * self.dtype.itemsize, self.budget)
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *_in_threads(function, items, most))
+    def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:
+        threaded = threads.running(count, floats * self.dtype.itemsize, self.budget)
+        at_once = min(threaded * _BATCH_FLOATS, self.budget // (2 * self.dtype.itemsize) + 1)
+        rounds = count * floats // at_once
+        batches = np.array_split(np.arange(count), min(max(threaded * rounds, 1), count))
+        results = _in_threads(function, batches, threaded)
+        return (
+            results[0]
+            if len(results) == 1
+            else jax.tree.map(lambda *a: np.concatenate(a), *results)
+        )
 
     def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
         count = self._threads_for(
@@ -162,9 +179,10 @@ class HostRows:
 
     def inner_products(self, a: AnyArray) -> AnyArray:
         # Each thread takes some columns, and holds a whole product until they are added up.
-        wanted = min(self._threads_for(a.size * len(a) // 2), -(-a.shape[1] // _SHORTEST_CHUNK))
-        count = threads.running(wanted, 4 * len(a) ** 2 * a.itemsize, self.budget)
-        parts = _in_threads(lambda s: a[:, s] @ a[:, s].T, chunks.slices(a.shape[1], count))
+        (order, length), size = a.shape[-2:], a.size // a.shape[-1] * a.shape[-2]
+        wanted = min(self._threads_for(a.size * order // 2), -(-length // _SHORTEST_CHUNK))
+        count = threads.running(wanted, 4 * size * a.itemsize, self.budget)
+        parts = _in_threads(lambda s: a[..., s] @ a[..., s].mT, chunks.slices(length, count))
         return functools.reduce(_add, parts)
 
 

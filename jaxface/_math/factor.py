@@ -16,7 +16,7 @@ from jaxface._math.rows import Rows
 Multiply = Callable[[AnyArray, AnyArray], AnyArray]
 
 # Above these orders, products of halves are faster than LAPACK.
-_LEAF_IN_A_BATCH, _LEAF_IN_NUMPY, _LEAF_IN_JAX = 24, 48, 256
+_LEAF_IN_A_BATCH, _LEAF_IN_NUMPY, _LEAF_IN_JAX = 16, 48, 256
 
 
 def _call(function: Callable[[Any, AnyArray], Any], matrix: AnyArray) -> Any:
@@ -58,24 +58,36 @@ def qr(matrix: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 def _small_inverse_root(xp: Any, matrix: AnyArray) -> AnyArray:
-    root = xp.linalg.cholesky(matrix)
-    if xp is np:
-        return np.linalg.inv(root.mT).mT  # An upper triangle is never pivoted.
-    return lax.linalg.triangular_solve(root, xp.eye(len(root), dtype=root.dtype), lower=True)
+    order = matrix.shape[-1]
+    if xp is not np:
+        identity = xp.eye(order, dtype=matrix.dtype)
+        return lax.linalg.triangular_solve(xp.linalg.cholesky(matrix), identity, lower=True)
+    # NumPy has no triangular solver, but bordering with an identity makes Cholesky's method one.
+    bordered, border = (
+        np.zeros((*matrix.shape[:-2], 2 * order, 2 * order)),
+        np.arange(order) + order,
+    )
+    bordered[..., :order, :order] = matrix
+    bordered[..., border, border - order], bordered[..., border, border] = 1, np.finfo(float).max
+    return np.linalg.cholesky(bordered)[..., order:, :order].mT
 
 
-def _by_halves(matrix: AnyArray, multiply: Multiply) -> AnyArray:
-    xp, half = namespace(matrix), matrix.shape[-1] // 2
-    is_batch = matrix.size > 4 * matrix.shape[-1] ** 2
-    leaf = _LEAF_IN_JAX if xp is not np else _LEAF_IN_A_BATCH if is_batch else _LEAF_IN_NUMPY
-    if matrix.shape[-1] <= leaf:
-        return _call(_small_inverse_root, matrix)
-    first = _by_halves(matrix[..., :half, :half], multiply)
-    below = multiply(matrix[..., half:, :half], first.mT)
-    second = _by_halves(matrix[..., half:, half:] - multiply(below, below.mT), multiply)
-    corner = -multiply(second, multiply(below, first))
-    top = xp.concatenate([first, xp.zeros(corner.mT.shape, corner.dtype)], axis=-1)
-    return xp.concatenate([top, xp.concatenate([corner, second], axis=-1)], axis=-2)
+def _by_halves(matrix: AnyArray, multiply: Multiply, root: AnyArray, start: int = 0) -> AnyArray:
+    """Puts the matrix's inverse root into `root`, from `start` along its diagonal."""
+    order, half = matrix.shape[-1], matrix.shape[-1] // 2
+    leaf = _LEAF_IN_A_BATCH if matrix.size > 4 * order**2 else _LEAF_IN_NUMPY
+    if order <= (leaf if namespace(matrix) is np else _LEAF_IN_JAX):
+        whole = slice(start, start + order)
+        return portable.put(root, (..., whole, whole), _call(_small_inverse_root, matrix))
+    top, bottom = slice(start, start + half), slice(start + half, start + order)
+    root = _by_halves(matrix[..., :half, :half], multiply, root, start)
+    beside = multiply(root[..., top, top], matrix[..., :half, half:])
+    below = (-beside).mT
+    rest = multiply(below, beside)
+    rest += matrix[..., half:, half:]
+    root = _by_halves(rest, multiply, root, start + half)
+    corner = multiply(root[..., bottom, bottom], multiply(below, root[..., top, top]))
+    return portable.put(root, (..., bottom, top), corner)
 
 
 def inverse_root(matrix: AnyArray, diagonal: AnyArray, multiply: Multiply = matmul) -> AnyArray:
@@ -88,7 +100,8 @@ def inverse_root(matrix: AnyArray, diagonal: AnyArray, multiply: Multiply = matm
 
     def attempt(state: tuple[AnyArray, ...]) -> tuple[AnyArray, ...]:
         raised = xp.where(diagonal == 0, 1, diagonal * (1 + state[0]))
-        root = _by_halves(xp.where(xp.eye(order, dtype=bool), raised[..., None], matrix), multiply)
+        shifted = portable.put(matrix.copy(), (..., *np.diag_indices(order)), raised)
+        root = _by_halves(shifted, multiply, xp.zeros_like(matrix))
         return 30 * state[0], ~xp.isfinite(root[..., -1, -1]).all() & (state[0] < 1), root
 
     rounding = xp.asarray(4 * order * xp.finfo(matrix.dtype).eps, matrix.dtype)

@@ -38,14 +38,14 @@ class Rows(Protocol):
     def like(self, x: AnyArray) -> "Rows":
         """Returns other rows, on the same machine."""
 
-    def each(self, function: Callable[[AnyArray], Any], items: AnyArray) -> Any:
-        """Maps a function over the first axis of `items`, and stacks the results."""
+    def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:
+        """Joins a function's results for batches of arange(count). Each item takes `floats`."""
 
     def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
         """Multiplies any two large matrices."""
 
     def inner_products(self, a: AnyArray) -> AnyArray:
-        """Returns a @ a.T for any large matrix, with half the arithmetic."""
+        """Returns a @ a.mT for any large matrix, or a batch, with half the arithmetic."""
 
 
 @jax.tree_util.register_dataclass
@@ -83,11 +83,11 @@ class DeviceRows:
     def like(self, x: AnyArray) -> "DeviceRows":
         return DeviceRows(x)
 
-    def each(self, function: Callable[[AnyArray], Any], items: AnyArray) -> Any:
-        return lax.map(function, items)
+    def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:
+        return jax.tree.map(lambda leaf: leaf[:, 0], lax.map(function, jnp.arange(count)[:, None]))
 
     def matmul(self, a: AnyArray, b: AnyArray) -> AnyArray:
         return linalg.matmul(a, b)
 
     def inner_products(self, a: AnyArray) -> AnyArray:
-        return linalg.inner_products(a)
+        return jnp.vectorize(linalg.inner_products, signature="(n,d)->(n,n)")(a)

@@ -14,10 +14,10 @@ from jaxface._math.arrays import AnyArray
 PACKING, _READING = 16, 5
 
 _MOST_VECTORS = 20
-_MOST_TURNED = 128  # BLAS repacks long rows sooner if they are its left factor.
-_SMALL_PRODUCT = 10**6  # OpenBLAS's limit, in multiplications
-_STRIP, _NARROWEST_STRIP = 96, 8  # in rows of the large matrix
-_LONG_ROW = 512  # From here, dot products along the rows are the faster kernel.
+_MOST_TURNED, _TURNED_FROM = 128, 512  # BLAS repacks long rows sooner as its left factor.
+_SMALL_PRODUCT, _FEW_DOTS = 10**6, 1200  # OpenBLAS's limits, in multiplications and in results
+_STRIP = 96  # in rows of the large matrix
+_LONG_ROW = 192  # From here, dot products along the rows are the faster kernel.
 
 
 def cost(vectors: int) -> int:
@@ -33,7 +33,7 @@ def matmul(a: AnyArray, b: AnyArray, out: np.ndarray | None = None) -> AnyArray:
         return linalg.matmul(a, b)
     if not a.ndim == b.ndim == 2 or len(a) * b.size <= _SMALL_PRODUCT:
         return np.matmul(a, b, out=out)
-    is_turned = len(a) <= _MOST_TURNED < b.shape[1] and len(b) >= _LONG_ROW
+    is_turned = len(a) <= _MOST_TURNED < b.shape[1] and len(b) >= _TURNED_FROM
     is_turned &= b.strides[0] < b.strides[1]
     if not 1 < min(len(a), b.shape[1]) <= (_MOST_TURNED if is_turned else _MOST_VECTORS):
         return np.matmul(a, b, out=out)
@@ -49,10 +49,12 @@ def matmul(a: AnyArray, b: AnyArray, out: np.ndarray | None = None) -> AnyArray:
 
 def _by_rows(large: np.ndarray, few: np.ndarray) -> np.ndarray:
     """Returns large @ few, a strip of rows at a time."""
-    strip = min(_SMALL_PRODUCT // few.size // 8 * 8, _STRIP)
-    if strip < _NARROWEST_STRIP or few.shape[1] > _MOST_VECTORS:
+    vectors, is_long = few.shape[1], len(few) >= _LONG_ROW
+    strip = min(_SMALL_PRODUCT // few.size, _FEW_DOTS // vectors if is_long else _STRIP, _STRIP)
+    strip = strip // 8 * 8
+    if strip < 0.4 * vectors:  # Without AVX-512, each strip repacks the vectors.
         return large @ few
-    few = np.asarray(few, order="F" if len(few) >= _LONG_ROW else "C")
+    few = np.asarray(few, order="F" if is_long else "C")
     product = np.empty((len(large), few.shape[1]), np.result_type(large, few))
     whole = len(large) // strip * strip
     np.matmul(_strips(large, strip), few, out=_strips(product, strip))

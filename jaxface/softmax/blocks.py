@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jaxface._math import factor, moments, portable
+from jaxface._math import factor
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface.softmax import curvature
 from jaxface.softmax.curvature import Point
@@ -17,18 +17,23 @@ def least_diagonal(point: Point, totals: AnyArray, draws: int | None) -> AnyArra
     return (1e-4 if draws is None else 0.1) * totals * point.survey.variances
 
 
-def scatter_root(point: Point, draws: int | None, weights: AnyArray) -> tuple[AnyArray, ...]:
-    """Returns a block's inverse root, its centre, and the share of its diagonal that is data's."""
-    xp, rows = namespace(weights), point.problem.rows
-    index, counts = portable.merged(*curvature.drawn(point, weights, draws))
-    x, drawn = rows.take(index), weights[index] * counts
-    centre = curvature.centre(point, x, drawn)
-    block = moments.scatter(rows.like(x - centre), drawn)[1]
-    least = least_diagonal(point, weights.sum() + point.floor, draws)
-    diagonal = xp.maximum(block.diagonal(), least)
+def scatter_roots(point: Point, draws: int | None, by_row: AnyArray) -> tuple[AnyArray, ...]:
+    """Returns each block's inverse root, its centre, and the data's share of its diagonal."""
+    xp, rows = namespace(by_row), point.problem.rows
+    if draws is None:
+        x, roots = xp.stack(len(by_row) * [rows.take(slice(None))]), xp.sqrt(by_row)
+    else:
+        index, roots, *_ = curvature.choose(by_row, point.survey.sizes[None], draws)
+        x = rows.take(index)
+    centres = curvature.centre(point, x, roots**2)
+    x -= centres[:, None]
+    x *= roots[:, :, None]
+    scatters = rows.inner_products(x.mT)
+    least = least_diagonal(point, by_row.sum(axis=1, keepdims=True) + point.floor, draws)
+    diagonal = xp.maximum(scatters.diagonal(0, 1, 2), least)
     penalised = diagonal + point.damped_penalty
-    from_data = (diagonal / xp.where(penalised > 0, penalised, 1)).mean()
-    return factor.inverse_root(block, penalised, rows.matmul), centre, from_data
+    from_data = (diagonal / xp.where(penalised > 0, penalised, 1)).mean(axis=1)
+    return factor.inverse_root(scatters, penalised, rows.matmul), centres, from_data
 
 
 def from_roots(point: Point, roots: AnyArray) -> Linear:

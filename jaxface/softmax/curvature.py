@@ -6,14 +6,14 @@ under those weights parts the bias from the weights, and leaves a scatter matrix
 
 from typing import NamedTuple
 
-from jaxface._math import moments
+from jaxface._math import arrays, moments
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
+from jaxface._math.linalg import dots, matmul
 from jaxface.softmax import objective
 from jaxface.softmax.objective import Evaluation, Problem
 from jaxface.softmax.survey import Survey
 
-_DAMPING = 15
+_GOLDEN = 0.618034  # Its multiples are spread evenly, and stand in for random numbers.
 
 
 class Point(NamedTuple):
@@ -23,17 +23,11 @@ class Point(NamedTuple):
     survey: Survey
     parameters: AnyArray
     here: Evaluation
-    distance: AnyArray = 0  # from the optimum, from 0 to 1
+    damping: AnyArray = 0
 
     @property
     def damped_penalty(self) -> AnyArray:
-        """Far from the optimum, rows that are sure now may not stay so, and long steps overshoot.
-
-        A higher penalty in the estimate shortens them, as in Levenberg's method.
-        """
-        xp, size = namespace(self.parameters), (self.parameters[:, :-1] ** 2).sum()
-        damping = _DAMPING * self.distance * self.here.value / xp.where(size > 0, size, xp.inf)
-        return self.problem.penalty + damping
+        return self.problem.penalty + self.damping
 
     @property
     def floor(self) -> AnyArray:
@@ -55,23 +49,31 @@ class Point(NamedTuple):
 
 def by_class(point: Point) -> AnyArray:
     """Returns the rows' weights [K, N] in each class's block. Two classes share one, [1, N]."""
-    problem, classes = point.problem, len(point.parameters)
-    blocks = 1 if classes == 2 else classes
+    problem = point.problem
+    if len(point.parameters) == 2 and problem.targets.ndim == 1:  # The losses save a pass.
+        return _with_pulls(problem, point.own_bends[None])
 
-    def curvatures(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[None, AnyArray]:
+    def residuals(x: AnyArray, targets: AnyArray, shares: AnyArray) -> tuple[None, AnyArray]:
         logits = objective.logits_of(problem, point.parameters, x)
-        residuals = objective.cross_entropy(logits, targets, 1)[1][:blocks]
-        # With a hard label this is p or 1 - p, and is accurate where a subtraction would not be.
-        chances = abs(residuals if targets.ndim == 1 else residuals + targets[:blocks])
-        return None, shares * chances * abs(1 - chances)
+        return None, objective.cross_entropy(logits, targets, shares)[1]
 
-    if classes == 2 and problem.targets.ndim == 1:  # The losses tell all, and save a pass.
-        by_row = point.own_bends[None]
-    else:
-        by_row = problem.rows.sum(curvatures, problem.targets, problem.shares)[1]
-    if not problem.reference_class:
-        by_row *= classes / (classes - 1)  # The blocks leave out how classes pull on each other.
-    return by_row
+    return of_residuals(point, problem.rows.sum(residuals, problem.targets, problem.shares)[1])
+
+
+def of_residuals(point: Point, residuals: AnyArray) -> AnyArray:
+    """Returns the same, given shares * (P - Y)."""
+    problem, blocks = point.problem, 1 if len(residuals) == 2 else len(residuals)
+    xp, shares, targets = namespace(residuals), problem.shares, problem.targets
+    # With a hard label this is p or 1 - p, and is accurate where a subtraction would not be.
+    chances = residuals[:blocks] / xp.where(shares > 0, shares, 1)
+    chances = abs(chances if targets.ndim == 1 else chances + targets[:blocks])
+    return _with_pulls(problem, shares * chances * abs(1 - chances))
+
+
+def _with_pulls(problem: Problem, by_row: AnyArray) -> AnyArray:
+    """The blocks leave out how classes pull on each other."""
+    classes = len(problem.present)
+    return by_row if problem.reference_class else by_row * (classes / (classes - 1))
 
 
 def drawn(point: Point, weights: AnyArray, draws: int | None) -> tuple[AnyArray, AnyArray]:
@@ -86,7 +88,25 @@ def drawn(point: Point, weights: AnyArray, draws: int | None) -> tuple[AnyArray,
     return index, xp.nan_to_num(1 / (draws * chances[index]), posinf=0)
 
 
+class Chosen(NamedTuple):
+    index: AnyArray  # [K, M]
+    roots: AnyArray  # [K, M] of the weights with which those rows stand for all
+    bar: AnyArray  # [K, 1] the most curvature that a row left out can have
+    trace: AnyArray  # [K, 1] the curvature of all the chosen rows
+
+
+def choose(by_row: AnyArray, sizes: AnyArray, count: int) -> Chosen:
+    """Samples by priority (Duffield, Lund and Thorup 2007), which keeps every weighty row."""
+    xp, length = namespace(by_row), by_row.shape[1]
+    claims = by_row * sizes / (1 - xp.arange(length, dtype=by_row.dtype) * _GOLDEN % 1)
+    index = arrays.top_k(claims, count)
+    by_row, sizes, claims = (xp.take_along_axis(a, index, axis=1) for a in (by_row, sizes, claims))
+    bar = claims.min(axis=1, keepdims=True) * (count < length)
+    weights = xp.maximum(by_row, bar / xp.where(sizes > 0, sizes, 1))
+    return Chosen(index, xp.sqrt(weights), bar, dots(weights, sizes))
+
+
 def centre(point: Point, x: AnyArray, weights: AnyArray) -> AnyArray:
     """Returns what to measure weighted rows from."""
-    mean = matmul(weights, x) / (weights.sum() + point.floor)
+    mean = matmul(weights[..., None, :], x)[..., 0, :] / (weights.sum(-1)[..., None] + point.floor)
     return mean if point.problem.fit_intercept else 0 * mean

@@ -11,14 +11,11 @@ from typing import NamedTuple
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import inner
-from jaxface.softmax import ladder, lbfgs, line_search, objective, precondition, stopping
-from jaxface.softmax.blocks import Linear
+from jaxface.softmax import ladder, lbfgs, line_search, objective, stopping
 from jaxface.softmax.curvature import Point
 from jaxface.softmax.ladder import Kind, Rung
-from jaxface.softmax.model import Info
-from jaxface.softmax.objective import Problem
+from jaxface.softmax.space import Smoother, Space
 from jaxface.softmax.stopping import Progress
-from jaxface.softmax.survey import Survey
 
 _MEMORY, _SHORT_MEMORY = 12, 5  # in steps
 _MANY_WEIGHTS = 2**17  # From here, reading a long memory costs more than the steps that it saves.
@@ -27,7 +24,9 @@ _CHEAP_REFRESH = 3  # in steps
 _STALE = 0.97  # Once the objective has fallen to this share, the curvature has changed too.
 _MOST_TIMES_AS_LONG = 2  # Early steps show a rate too poorly to predict further ahead.
 _SLOWING = 3  # Later steps gain less than the earlier ones did.
+_SHORT, _STUMBLES = 0.4, 2  # Steps that short, that often, show rows that it does not know of.
 _TRUST = 0.6
+_DAMPING = 15
 
 
 class Settings(NamedTuple):
@@ -39,8 +38,7 @@ class Settings(NamedTuple):
 
 
 class _Descent(NamedTuple):
-    problem: Problem
-    survey: Survey
+    space: Space
     tol: AnyArray
     settings: Settings
     is_cold: bool
@@ -52,21 +50,20 @@ class _Step(NamedTuple):
     move: AnyArray  # the last one
     gradient: AnyArray  # before that move
     smoothed: AnyArray  # that gradient times the preconditioner
+    stumbles: AnyArray  # the steps of this phase that had to be cut short
 
 
-def solve(
-    problem: Problem, survey: Survey, start: AnyArray | None, tol: AnyArray, settings: Settings
-) -> tuple[AnyArray, Info, int]:
-    """Returns the parameters, how the descent ended, and the index of the last rung that it used.
+def begin(space: Space, start: AnyArray | None, settings: Settings) -> Progress:
+    """Returns a descent that has taken no step. With no `start`, it is at the classes' shares."""
+    parameters, here = space.at_prior() if start is None else (start, space.evaluate(start))
+    return stopping.begin(parameters, here, settings.max_steps)
 
-    With no `start`, it begins with one Newton step from the classes' shares.
-    """
-    if start is None:
-        parameters, here = objective.at_prior(problem)
-    else:
-        parameters, here = start, objective.evaluate(problem, start)
-    descent = _Descent(problem, survey, tol, settings, start is None)
-    progress, reached = stopping.begin(parameters, here, settings.max_steps), -1
+
+def run(
+    space: Space, progress: Progress, tol: AnyArray, settings: Settings, *, is_cold: bool
+) -> tuple[Progress, int]:
+    """Returns the descent at its end, and the index of the last rung that it used."""
+    descent, reached = _Descent(space, tol, settings, is_cold), -1
     rungs = settings.rungs if settings.max_steps else ()
     for rung, better in itertools.zip_longest(rungs, rungs[1:]):
         reached += stopping.is_running(progress)
@@ -74,7 +71,7 @@ def solve(
         progress = portable.while_loop(
             stays, functools.partial(_phase, descent, rung, stays), progress
         )
-    return progress.parameters, stopping.info(progress), reached
+    return progress, reached
 
 
 def _distance(descent: _Descent, progress: Progress) -> AnyArray:
@@ -104,13 +101,23 @@ def _stays(
     return running & (steps_left * rung.step <= ladder.finishing_cost(better))
 
 
+def _damping(descent: _Descent, progress: Progress) -> AnyArray:
+    """Returns what a preconditioner adds to the penalty, as in Levenberg's method.
+
+    Far from the optimum, rows that are sure now may not stay so, and long steps overshoot.
+    """
+    xp, size = namespace(progress.steps), progress.here.size
+    # After one step, the only estimate is from before it, and overstates the distance.
+    distance = xp.where(progress.steps > 1, _distance(descent, progress), 0)
+    return _DAMPING * distance * progress.here.value / xp.where(size > 0, size, xp.inf)
+
+
 def _phase(
     descent: _Descent, rung: Rung, stays: Callable[[Progress], AnyArray], first: Progress
 ) -> Progress:
-    xp, point = namespace(first.steps), (descent.problem, descent.survey, *first[:2])
-    # After one step, the only estimate is from before it, and overstates the distance.
-    distance = xp.where(first.steps > 1, _distance(descent, first), 0)
-    inverse = precondition.at(Point(*point, distance), rung)
+    xp, space = namespace(first.steps), descent.space
+    point = Point(space.problem, space.survey, *first[:2], _damping(descent, first))
+    smoother = space.smoother(point, rung)
     cost = round(rung.build / rung.step)
     shortest = max(cost, _SHORTEST_NEWTON_PHASE if rung.kind is Kind.WHOLE else _SHORTEST_PHASE)
     if descent.is_cold and cost <= _CHEAP_REFRESH:
@@ -120,15 +127,16 @@ def _phase(
     def unfinished(step: _Step) -> AnyArray:
         progress, steps = step.progress, step.progress.steps - first.steps
         is_stale = progress.here.value < _STALE * first.here.value
-        is_stale |= stopping.is_misled(progress)
+        is_stale |= stopping.is_misled(progress) | (step.stumbles >= _STUMBLES)
         return stays(progress) & (steps < xp.where(is_stale, shortest, longest))
 
     zero = xp.zeros_like(first.parameters)
     memory = lbfgs.empty(
         _MEMORY if zero.size < _MANY_WEIGHTS else _SHORT_MEMORY, zero, _trust(rung, first)
     )
-    advance = functools.partial(_step, descent, inverse)
-    return portable.while_loop(unfinished, advance, _Step(first, memory, zero, zero, zero)).progress
+    advance = functools.partial(_step, descent, smoother)
+    step = _Step(first, memory, zero, zero, zero, xp.int32(0))
+    return portable.while_loop(unfinished, advance, step).progress
 
 
 def _trust(rung: Rung, progress: Progress) -> AnyArray:
@@ -137,11 +145,11 @@ def _trust(rung: Rung, progress: Progress) -> AnyArray:
     return namespace(progress.steps).where(is_exact | (progress.steps < 2), 1.0, _TRUST)
 
 
-def _step(descent: _Descent, inverse: Linear, last: _Step) -> _Step:
-    problem, survey, tol, settings, is_cold = descent
-    xp, (parameters, here, steps, *_) = namespace(tol), last.progress
+def _step(descent: _Descent, smoother: Smoother, last: _Step) -> _Step:
+    space, tol, settings, is_cold = descent
+    xp, problem, (parameters, here, steps, *_) = namespace(tol), space.problem, last.progress
     gradient = objective.constrain(problem, here.gradient)
-    smoothed = inverse(gradient)
+    smoothed = smoother(here, gradient)
     changes = gradient - last.gradient, smoothed - last.smoothed
     memory = lbfgs.remember(last.memory, last.move, *changes)
     newton = lbfgs.newton_step(memory, gradient, smoothed)
@@ -151,19 +159,19 @@ def _step(descent: _Descent, inverse: Linear, last: _Step) -> _Step:
     estimate = caution * xp.sqrt(xp.fmax(slope, steepest) / (2 * here.value))
     norm = portable.cond(
         estimate <= tol,
-        lambda: xp.maximum(estimate, stopping.duality_gap(problem, survey, here)),
+        lambda: xp.maximum(estimate, stopping.duality_gap(problem, space.survey, here)),
         lambda: estimate,
     )
     direction, guess = -newton, xp.ones_like(slope)
     if is_cold:
-        search = (problem, parameters, direction, settings.may_sample)
+        search = (space, parameters, direction, settings.may_sample)
         guess = portable.cond(steps == 0, lambda: line_search.from_prior(*search), lambda: guess)
-    length, there = line_search.wolfe(problem, parameters, here, guess * direction, norm > tol)
-    length = length * guess
+    length, there = line_search.wolfe(space, parameters, here, guess * direction, norm > tol)
+    move = length * guess * direction
     moved = last.progress._replace(
-        parameters=parameters + length * direction, here=there, estimate=estimate, norm=norm
+        parameters=parameters + move, here=there, estimate=estimate, norm=norm
     )
-    progress = stopping.judged(problem, moved, length, tol)
+    progress = stopping.judged(problem, moved, length, tol, space.blur(*moved[:2]))
     if settings.report:
         settings.report(1, there.value)
-    return _Step(progress, memory, length * direction, gradient, smoothed)
+    return _Step(progress, memory, move, gradient, smoothed, last.stumbles + (length < _SHORT))

@@ -1,39 +1,23 @@
 """Runs the descent in NumPy: on all cores, with nothing to compile, and in float64 if it must."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxface._host import inputs, threads
-from jaxface._host.rows import HostRows
-from jaxface._math import arrays, moments
-from jaxface._math.arrays import AnyArray
-from jaxface.softmax import descent, full_batch, stopping
-from jaxface.softmax.full_batch import Form, Plan, Prepared
+from jaxface._math import arrays
+from jaxface.softmax import descent, full_batch, stopping, wide
+from jaxface.softmax.full_batch import Plan, Prepared
+from jaxface.softmax.job import Fitted, Job, centre_of
 from jaxface.softmax.model import Info, Parameters
 from jaxface.status import Status
-
-Fitted = tuple[AnyArray, AnyArray, Info]  # the weights, the bias and the info
 
 _TIGHTEST_TOL_IN_FLOAT32 = 1e-6
 _MOST_LOGIT_NOISE = 1e-4
 _WORK_WORTH_LIMITING_BLAS = 10**5
-
-
-class Job(NamedTuple):
-    """A checked fit, but for its C."""
-
-    x: AnyArray  # [N, D] of any number type
-    targets: AnyArray  # [N] or [K, N]
-    weights: AnyArray  # [N]
-    form: Form
-    dtype: np.dtype  # of the answer
-    tol: AnyArray
-    max_steps: int
-    budget: int
-    report: Callable[[int, float], None] | None  # told the steps just taken, and the objective
 
 
 class _Ready(NamedTuple):
@@ -42,25 +26,12 @@ class _Ready(NamedTuple):
     plan: Plan
 
 
-def centre_of(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns what to subtract from host rows before they are rounded."""
-    sample = x[moments.draw(weights, moments.sample_size(*x.shape))]
-    with np.errstate(all="ignore"):
-        return moments.centre_and_spread(arrays.cast(sample, inputs.exact_float(x.dtype)))[0]
-
-
 def _prepare(job: Job, dtype: np.dtype) -> _Ready:
-    x, targets, weights, form = job[:4]
-    if np.mean(weights == 0) > 0.1 and 4 * x.size * dtype.itemsize <= job.budget:
-        inputs.require_finite(x[weights == 0])
-        x, targets, weights = x[weights > 0], targets[..., weights > 0], weights[weights > 0]
-    centre = centre_of(x, weights) if form.fit_intercept else np.zeros(x.shape[1])
-    shift = centre.astype(np.result_type(centre, dtype)) if centre.any() else None
-    rows = HostRows(x, dtype, shift, form.classes, job.budget).held()
-    targets = targets if targets.ndim == 1 else np.ascontiguousarray(targets, dtype)
-    problem = full_batch.pose(rows, targets, weights.astype(dtype), dtype.type(1), form)
+    job, classes = job.without_idle_rows(), job.form.classes
+    centre = centre_of(job.x, job.weights) if job.form.fit_intercept else np.zeros(job.x.shape[1])
+    problem = job.posed(dtype, centre, aligned=classes > 2)[1]
     floats = job.budget // dtype.itemsize
-    plan = full_batch.plan_for(x.shape, form.classes, job.max_steps, floats, may_sample=True)
+    plan = full_batch.plan_for(job.x.shape, classes, job.max_steps, floats, may_sample=True)
     plan = plan._replace(descent=plan.descent._replace(report=job.report))
     return _Ready(full_batch.prepare(problem, plan), centre.astype(float), plan)
 
@@ -69,27 +40,52 @@ def _solve(
     ready: _Ready, c: float, tol: float, start: Parameters | None, settings: descent.Settings
 ) -> tuple[Fitted, int]:
     prepared, centre, _ = ready
-    number = prepared.problem.shares.dtype.type
-    problem = dataclasses.replace(prepared.problem, penalty=prepared.problem.penalty / number(c))
+    problem = prepared.problem.at(c)
     first = start and full_batch.about_centre(problem, start, centre)
     solution, info, rung = full_batch.minimise(
-        prepared._replace(problem=problem), first, number(tol), settings
+        prepared._replace(problem=problem), first, problem.shares.dtype.type(tol), settings
     )
     return (*full_batch.about_origin(problem, solution, centre), info), rung
 
 
+class _Solver:
+    """Fits one job for several C. What one fit has learnt of the methods, the next begins with."""
+
+    def __init__(self, job: Job, cs: Sequence[float], has_start: bool) -> None:
+        self._job, self._rung = job.without_idle_rows(), 0
+        self._wide = wide.Solver(self._job) if wide.pays(self._job, cs, has_start) else None
+
+    @functools.cached_property
+    def _ready(self) -> _Ready:
+        return _prepare(self._job, self._job.dtype)
+
+    def fit(self, c: float, start: Parameters | None) -> Fitted:
+        job, before = self._job, None
+        if self._wide and c < np.inf:
+            weights, bias, info = self._wide.fit(c, start)
+            before = continued(None, info, job.max_steps)
+            if before.converged or before.steps == job.max_steps:
+                return finished(job, c, (weights, bias, before), self._wide.centre)
+            self._wide = None
+            start = (weights, bias) if before.objective < before.loss_history[0] else start
+        settings = self._ready.plan.descent
+        steps_left = job.max_steps - (int(before.steps) if before else 0)
+        settings = settings._replace(max_steps=steps_left, rungs=settings.rungs[self._rung :])
+        (weights, bias, info), climbed = _solve(self._ready, c, job.tol, start, settings)
+        self._rung += max(climbed, 0)
+        info = continued(before, info, job.max_steps) if before else info
+        return finished(job, c, (weights, bias, info), self._ready.centre)
+
+
 def path(job: Job, cs: Sequence[float], start: Parameters | None) -> Iterator[Fitted]:
-    """Yields the fit for each C. Each starts from those before it, on the rung they reached."""
-    ready, rung = None, 0
+    """Yields the fit for each C. Each starts from those before it."""
+    solver = None
     earlier: list[tuple[float, Parameters]] = []
     for c in cs:
         is_large = job.x.size * job.form.classes > _WORK_WORTH_LIMITING_BLAS
         with np.errstate(all="ignore"), threads.serial_blas(is_large):
-            ready = ready or _prepare(job, job.dtype)
-            settings = ready.plan.descent._replace(rungs=ready.plan.descent.rungs[rung:])
-            fitted, climbed = _solve(ready, c, job.tol, _guess(earlier, c) or start, settings)
-            rung += max(climbed, 0)
-            fitted = finished(job, c, fitted, ready.centre)
+            solver = solver or _Solver(job, cs, start is not None)
+            fitted = solver.fit(c, _guess(earlier, c) or start)
         earlier = [*earlier[-1:], (c, fitted[:2])]
         yield fitted
 

@@ -12,8 +12,8 @@ from jaxface import status
 from jaxface._host import chunks, inputs, rows
 from jaxface._math import arrays
 from jaxface.softmax import eager, minibatch, on_device, targets
-from jaxface.softmax.eager import Job
 from jaxface.softmax.full_batch import Form
+from jaxface.softmax.job import Fitted, Job
 from jaxface.softmax.model import Classifier, Parameters
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def path(x: Any, y: Any, cs: Sequence[float], **options: Any) -> Iterator[Classi
         yield classifier
 
 
-def _fits(job: Job, cs: Sequence[Any], start: Parameters | None) -> Iterator[eager.Fitted]:
+def _fits(job: Job, cs: Sequence[Any], start: Parameters | None) -> Iterator[Fitted]:
     values = (job.x, job.targets, job.weights, job.tol, cs, start)
     if rows.runs_here(values[:-1]) and not inputs.is_traced(start):
         yield from map(on_device.placed, eager.path(job, cs, jax.tree.map(np.asarray, start)))

@@ -18,6 +18,7 @@ from jaxface.softmax.blocks import Linear
 from jaxface.softmax.curvature import Point
 from jaxface.softmax.model import Info, Parameters
 from jaxface.softmax.objective import Problem
+from jaxface.softmax.space import Features
 from jaxface.softmax.survey import Survey
 from jaxface.status import Status
 
@@ -77,10 +78,10 @@ class Prepared(NamedTuple):
     survey: Survey
     span: tuple[Rows, Survey, AnyArray] | None  # those rows, and their basis [N, D]
 
-    def inside(self) -> tuple[Problem, Survey]:
+    def inside(self) -> Features:
         if self.span is None:
-            return self.problem, self.survey
-        return dataclasses.replace(self.problem, rows=self.span[0]), self.span[1]
+            return Features(self.problem, self.survey)
+        return Features(dataclasses.replace(self.problem, rows=self.span[0]), self.span[1])
 
     def inward(self, parameters: AnyArray) -> AnyArray:
         return parameters if self.span is None else self._mapped(parameters, self.span[2].T)
@@ -110,10 +111,11 @@ def prepare(problem: Problem, plan: Plan) -> Prepared:
 def minimise(
     prepared: Prepared, start: AnyArray | None, tol: AnyArray, settings: descent.Settings
 ) -> tuple[AnyArray, Info, int]:
-    """Does what `descent.solve` does, in the prepared coordinates."""
-    start = None if start is None else prepared.inward(start)
-    solution, info, rung = descent.solve(*prepared.inside(), start, tol, settings)
-    parameters = prepared.outward(solution)
+    """Returns the parameters, how the descent ended, and the index of its last rung."""
+    space, start = prepared.inside(), None if start is None else prepared.inward(start)
+    first = descent.begin(space, start, settings)
+    last, rung = descent.run(space, first, tol, settings, is_cold=start is None)
+    parameters, info = prepared.outward(last.parameters), stopping.info(last)
     if prepared.span is not None:
         # The span mixes the features, so a huge one can drown the others. Only the rows can tell.
         here = objective.evaluate(prepared.problem, parameters)
@@ -190,7 +192,7 @@ def fit(
 def _inverse_curvature(rung: ladder.Rung, solved: tuple[Prepared, Array]) -> Linear:
     """Returns the preconditioner's guess at the inverse Hessian, as a function."""
     prepared, solution = solved[0], solved[0].inward(solved[1])
-    here = objective.evaluate(prepared.inside()[0], solution)
+    here = prepared.inside().evaluate(solution)
     estimate = precondition.at(Point(*prepared.inside(), solution, here), rung)
 
     def inverse(vector: Array) -> Array:

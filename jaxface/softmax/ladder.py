@@ -4,6 +4,7 @@ Costs are in floating-point operations of a large product on a CPU. They depend 
 """
 
 import enum
+import math
 from typing import NamedTuple
 
 from jaxface._math import thin
@@ -13,6 +14,7 @@ _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 _FEWEST_OWN, _MOST_OWN = 64, 256  # the rows through which a class's block is inverted
 # With more classes, or more rows in each, a tall problem gains more from one full matrix.
 _FEW_CLASSES, _MOST_EACH = 5, 2048
+_EASY = 3  # Up to this stiffness, the penalty outweighs all but a few directions of the rows.
 
 
 class Kind(enum.Enum):
@@ -34,6 +36,12 @@ def _reading(classes: int) -> int:
     return 8 if classes == 2 else thin.cost(classes)  # Two classes need one weight vector.
 
 
+def _step(rows: int, features: int, classes: int) -> float:
+    """Returns the cost of a step, but for its preconditioner."""
+    passes = rows * (4 * features * _reading(classes) + 400 * classes + 2000)
+    return _CALL + passes + 3500 * classes * (features + 1)
+
+
 def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) -> Rung | None:
     """Returns that rung, if the shape makes it likely that a few rows hold a class's curvature."""
     blocks = 1 if classes == 2 else classes
@@ -42,23 +50,29 @@ def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) 
     is_tall = classes > 2 and rows > classes * (_MOST_EACH if classes <= _FEW_CLASSES else own)
     if is_tall or own < min(_FEWEST_OWN, rows) or 4 * blocks * (own**2 + rows) > floats:
         return None
-    matrix = own * (features * (own / 2 + 300) + own * (3 * own + 600))
+    matrix = own * (features * (own / 2 + 300) + own * (2.5 * own + 400))
     use = 4 * min(blocks * own, rows) * features * _reading(classes) + 64 * blocks * own**2
     return Rung(Kind.OWN_ROWS, own, step + 4 * _CALL + blocks * matrix, step + use + _CALL / 2)
+
+
+def _draws(kind: Kind, order: int, rows_each: int) -> int:
+    """Returns how many rows show a matrix of this order well enough."""
+    if kind is Kind.WHOLE:
+        return max(4 * order, 2048)
+    most = max(5 * order // 2, 1536)
+    return min(max(4 * rows_each, 2 * order), most) if kind is Kind.EACH_CLASS else most
 
 
 def for_shape(
     rows: int, features: int, classes: int, *, floats: int, may_sample: bool
 ) -> tuple[Rung, ...]:
     """Returns the rungs that fit in `floats` numbers, from the best one that is cheap at once."""
-    weights = classes * (features + 1)
-    step = _CALL + rows * (4 * features * _reading(classes) + 400 * classes + 2000)
-    step += 3500 * weights
+    weights, step = classes * (features + 1), _step(rows, features, classes)
 
     def rung(kind: Kind, order: int, count: int, use: float) -> Rung:
-        draws = min(max(4 * order, 2048), rows) if may_sample else rows
-        matrix = _CALL + 1500 * rows + order * (draws * (1.3 * order + 400) + 3 * order**2 + 5e5)
-        build = count * matrix + (step / 2 if kind is not Kind.WHOLE else 0)
+        draws = min(_draws(kind, order, rows // classes), rows) if may_sample else rows
+        matrix = 600 * rows + order * (draws * (1.3 * order + 200) + 2.5 * order**2 + 6e4)
+        build = 2 * _CALL + 4e5 * order + count * matrix + (kind is not Kind.WHOLE) * step / 2
         return Rung(kind, draws if draws < rows else None, build, step + use)
 
     ladder, blocks = [], 1 if classes == 2 else classes
@@ -103,3 +117,24 @@ def for_derivative(rungs: tuple[Rung, ...]) -> Rung:
     """Returns the rung with which the derivative's linear system is typically solved soonest."""
     steps = dict(zip(Kind, (200, 100, 100, 40, 10), strict=True))
     return min(rungs, key=lambda rung: rung.build + steps[rung.kind] * rung.step)
+
+
+def for_gram(rows: int, classes: int, *, floats: int) -> tuple[Rung, ...]:
+    """Returns the rungs of a descent on the rows' inner products, if all fit in `floats`."""
+    blocks, step = 1 if classes == 2 else classes, _step(rows, rows, classes)
+
+    def rung(own: int) -> Rung:
+        build = step + 4 * _CALL + blocks * (own**2 * (4.5 * own + 1500) + 4.5e6)
+        return Rung(Kind.OWN_ROWS, own, build, step + 64 * blocks * own**2)
+
+    own = min(max(2 * rows // classes // 16 * 16, _FEWEST_OWN // 2), _MOST_OWN)
+    counts = sorted({min(own, rows), min(3 * own, rows)})
+    return tuple(rung(own) for own in counts if 10 * rows**2 + 5 * blocks * own**2 <= floats)
+
+
+def descent_cost(rungs: tuple[Rung, ...], stiffness: float) -> float:
+    """Guesses what a whole descent costs, from C times the rows' mean squared length."""
+    steps = 8 + 3 * math.log1p(stiffness)
+    is_climbing = stiffness > _EASY and rungs[0].kind is Kind.LOW_RANK
+    rung = rungs[min(is_climbing, len(rungs) - 1)]
+    return steps * (rung.step + rung.build / 7)

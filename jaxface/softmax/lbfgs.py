@@ -5,9 +5,13 @@ A `smoothed` gradient is the preconditioner times it. Keeping those, a step appl
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
+
+_GAIN = 0.35  # One step can meet a wall, so it moves the scale only part of the way.
 
 
 class Memory(NamedTuple):
@@ -30,13 +34,23 @@ def empty(length: int, like: AnyArray, scale: AnyArray) -> Memory:
     return Memory(moves, changes, curvatures, inverse, overlaps, scale, xp.int32(0))
 
 
+def _used(memory: Memory) -> slice:
+    """Returns the slots that are worth reading. A traced shape cannot grow."""
+    return slice(memory.count if namespace(memory.count) is np else None)
+
+
+def _dots(memory: Memory, ring: AnyArray, vector: AnyArray) -> AnyArray:
+    used, zeros = _used(memory), namespace(ring).zeros(len(ring), ring.dtype)
+    return portable.put(zeros, used, matmul(ring[used], vector.ravel()))
+
+
 def remember(memory: Memory, move: AnyArray, change: AnyArray, smoothed: AnyArray) -> Memory:
     """Replaces the oldest step. One that shows no curvature only clears its slot."""
     xp, slot = namespace(move), memory.count % len(memory.moves)
-    move, change = move.ravel(), change.ravel()
-    moves = portable.put(memory.moves, slot, move)
+    memory = memory._replace(count=memory.count + 1)
+    moves = portable.put(memory.moves, slot, move.ravel())
     changes = portable.put(memory.changes, slot, smoothed.ravel())
-    with_moves, with_changes = matmul(moves, change), matmul(changes, change)
+    with_moves, with_changes = _dots(memory, moves, change), _dots(memory, changes, change)
     curvature = with_moves[slot]
     usable = (curvature > 0) & (with_changes[slot] > 0)
     inverse = _with_cross(memory.inverse, slot, 0)
@@ -49,8 +63,8 @@ def remember(memory: Memory, move: AnyArray, change: AnyArray, smoothed: AnyArra
         portable.put(memory.curvatures, slot, curvature),
         portable.put(inverse, (slice(None), slot), column),
         _with_cross(memory.overlaps, slot, with_changes),
-        xp.where(usable, curvature / with_changes[slot], memory.scale),
-        memory.count + 1,
+        memory.scale * xp.where(usable, curvature / with_changes[slot] / memory.scale, 1) ** _GAIN,
+        memory.count,
     )
 
 
@@ -61,8 +75,9 @@ def _with_cross(matrix: AnyArray, index: AnyArray, values: AnyArray) -> AnyArray
 def newton_step(memory: Memory, gradient: AnyArray, smoothed: AnyArray) -> AnyArray:
     """Returns the estimate of the inverse Hessian times the gradient."""
     moves, changes, curvatures, inverse, overlaps, scale, _ = memory
-    along = matmul(inverse, matmul(moves, gradient.ravel()))
-    left = matmul(changes, gradient.ravel()) - matmul(overlaps, along)
+    along = matmul(inverse, _dots(memory, moves, gradient))
+    left = _dots(memory, changes, gradient) - matmul(overlaps, along)
     correction = matmul(curvatures * along - scale * left, inverse)
-    step = matmul(correction, moves) - matmul(scale * along, changes)
+    used = _used(memory)
+    step = matmul(correction[used], moves[used]) - matmul(scale * along[used], changes[used])
     return scale * smoothed + step.reshape(gradient.shape)

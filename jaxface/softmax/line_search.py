@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from jaxface._math import moments, portable
 from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import inner
 from jaxface.softmax import objective
-from jaxface.softmax.objective import Evaluation, Problem
+from jaxface.softmax.objective import Evaluation
+from jaxface.softmax.space import Space
 
 _MOST_TRIALS = 30
 _SAMPLED_LOGITS, _FEWEST_ROWS, _MOST_ROWS = 2**16, 192, 1024
@@ -16,14 +18,12 @@ _LOG_LENGTH_RANGE = (-9.0, 2.0)
 _BISECTIONS = 7
 
 
-def from_prior(
-    problem: Problem, prior: AnyArray, direction: AnyArray, may_sample: bool
-) -> AnyArray:
+def from_prior(space: Space, prior: AnyArray, direction: AnyArray, may_sample: bool) -> AnyArray:
     """Returns nearly the best length of the first step, judged on an even sample of the rows.
 
     On separable classes, a whole Newton step overshoots onto a plateau that is slow to leave.
     """
-    xp, shares = namespace(prior), problem.shares
+    xp, problem, shares = namespace(prior), space.problem, space.problem.shares
     index: AnyArray = slice(None)
     count = min(max(_SAMPLED_LOGITS // len(prior), _FEWEST_ROWS), _MOST_ROWS)
     if may_sample and len(shares) > count:
@@ -31,7 +31,7 @@ def from_prior(
     x, targets = problem.rows.take(index), problem.targets[..., index]
     logits = xp.where(problem.present, prior[:, -1], objective.ABSENT_LOGIT)[:, None]
     change = problem.rows.matmul(direction[:, :-1], x.T) + direction[:, -1:]
-    stiffness = problem.penalty * (direction[:, :-1] ** 2).sum()
+    stiffness = problem.penalty * space.size(direction)
 
     def halve(state: tuple[AnyArray, AnyArray]) -> tuple[AnyArray, AnyArray]:
         middle, reach = state
@@ -57,16 +57,16 @@ class _Search(NamedTuple):
 
 
 def wolfe(
-    problem: Problem, parameters: AnyArray, here: Evaluation, direction: AnyArray, wanted: AnyArray
+    space: Space, parameters: AnyArray, here: Evaluation, direction: AnyArray, wanted: AnyArray
 ) -> tuple[AnyArray, Evaluation]:
     """Returns a step length, or zero, and the evaluation there."""
-    xp, first_slope = namespace(parameters), (here.gradient * direction).sum()
+    xp, first_slope = namespace(parameters), inner(here.gradient, direction)
     highest = here.value * (1 + 8 * xp.finfo(first_slope.dtype).eps)
 
     def trial(search: _Search) -> _Search:
         length = search.following
-        there = objective.evaluate(problem, parameters + length * direction)
-        slope = (there.gradient * direction).sum() / -first_slope
+        there = space.evaluate(parameters + length * direction)
+        slope = inner(there.gradient, direction) / -first_slope
         accepted = (slope >= -0.9) & (slope <= 0.8) & ((there.value <= highest) | (slope <= 0))
         short = xp.where(slope < -0.9, length, search.short)
         long = xp.where(slope < -0.9, search.long, length)

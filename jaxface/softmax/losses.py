@@ -34,7 +34,7 @@ def _evaluate(
         shares = jnp.where((y >= 0) & (y < len(present)), shares, jnp.nan)
     targets = y.T.astype(dtype if y.ndim == 2 else jnp.int32)
     problem = objective.Problem(DeviceRows(x), targets, shares, present, jnp.zeros((), dtype))
-    value, slopes, _ = objective.evaluate(problem, parameters.astype(dtype))
+    value, slopes, *_ = objective.evaluate(problem, parameters.astype(dtype))
     return value, jnp.where(is_fixed, 0, slopes[:given])
 
 

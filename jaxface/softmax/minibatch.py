@@ -14,7 +14,7 @@ from jaxface._math import arrays, moments
 from jaxface._math.arrays import AnyArray
 from jaxface._math.rows import DeviceRows
 from jaxface.softmax import eager, full_batch, objective, on_device
-from jaxface.softmax.eager import Fitted, Job
+from jaxface.softmax.job import Fitted, Job, centre_of
 from jaxface.softmax.model import Info, Parameters
 from jaxface.softmax.objective import Problem
 from jaxface.status import Status
@@ -155,6 +155,6 @@ def _centre(job: Job) -> AnyArray:
         return np.zeros(job.x.shape[1], job.dtype)
     if isinstance(job.x, np.ndarray):
         weights = job.weights if isinstance(job.weights, np.ndarray) else np.ones(len(job.x))
-        return eager.centre_of(job.x, weights)
+        return centre_of(job.x, weights)
     sample = full_batch.sample_of(DeviceRows(job.x), job.weights, not inputs.is_sharded(job.x))
     return moments.centre_and_spread(lax.stop_gradient(sample))[0]

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxface._math import portable, thin
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
+from jaxface._math.linalg import dots, matmul
 from jaxface._math.rows import Rows
 
 ABSENT_LOGIT = -1e30  # of a class with no weight
@@ -59,11 +59,17 @@ class Problem:
     reference_class: bool = dataclasses.field(default=False, metadata={"static": True})
     fit_intercept: bool = dataclasses.field(default=True, metadata={"static": True})
 
+    def at(self, c: float) -> "Problem":
+        """Returns the problem with `c` times the C."""
+        return dataclasses.replace(self, penalty=self.penalty / self.shares.dtype.type(c))
+
 
 class Evaluation(NamedTuple):
     value: AnyArray
     gradient: AnyArray  # [K, D + 1]
     losses: AnyArray  # [N]
+    size: AnyArray  # |W|^2
+    mixture: AnyArray = None  # [K, N + 1] the gradient as a mixture of the rows, if `gram` made it
 
 
 def logits_of(problem: Problem, parameters: AnyArray, x: AnyArray) -> AnyArray:
@@ -95,9 +101,12 @@ def evaluate(problem: Problem, parameters: AnyArray) -> Evaluation:
         lambda: losses,
         lambda: xp.where((problem.shares == 0) & (losses > -ABSENT_LOGIT * 1e-9), 0, losses),
     )
-    pull = problem.penalty * parameters[:, :-1]
-    value = (problem.shares * losses).sum() + (pull * parameters[:, :-1]).sum() / 2
-    return Evaluation(value, joined(slopes + pull, bias_slopes), losses)
+    weights = parameters[:, :-1]
+    pull = problem.penalty * weights  # With no penalty, the size itself may overflow.
+    value = (problem.shares * losses).sum() + dots(pull, weights).sum() / 2
+    return Evaluation(
+        value, joined(slopes + pull, bias_slopes), losses, dots(weights, weights).sum()
+    )
 
 
 def joined(weights: AnyArray, bias: AnyArray) -> AnyArray:
@@ -148,14 +157,22 @@ def class_sums(problem: Problem, weights: AnyArray) -> AnyArray:
     return joined(*problem.rows.sum(terms, problem.targets, weights)[0])
 
 
+def prior(problem: Problem) -> AnyArray:
+    """Returns the best parameters that have no weights."""
+    xp, classes = namespace(problem.shares), len(problem.present)
+    totals = class_totals(problem.targets, classes, problem.shares)
+    bias = xp.log(xp.where(problem.present, totals, 1))
+    return as_start(problem, joined(xp.zeros((classes, problem.rows.shape[1]), bias.dtype), bias))
+
+
 def at_prior(problem: Problem) -> tuple[AnyArray, Evaluation]:
-    """Returns the best parameters that have no weights, and their evaluation in closed form."""
+    """Returns those parameters, and their evaluation in closed form."""
     xp, sums = namespace(problem.shares), class_sums(problem, problem.shares)
     odds = sums[:, -1] if problem.fit_intercept else problem.present.astype(sums.dtype)
     chances = odds / odds.sum()
     surprises = -xp.log(xp.where(problem.present, chances, 1))
     targets = problem.targets
     losses = surprises[targets] if targets.ndim == 1 else matmul(surprises, targets)
+    value = (sums[:, -1] * surprises).sum()
     gradient = chances[:, None] * sums.sum(axis=0) - sums
-    parameters = as_start(problem, joined(xp.zeros_like(sums[:, :-1]), -surprises))
-    return parameters, Evaluation((sums[:, -1] * surprises).sum(), gradient, losses)
+    return prior(problem), Evaluation(value, gradient, losses, 0 * value)

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxface._host import chunks, inputs
 from jaxface.softmax import eager, full_batch
-from jaxface.softmax.eager import Fitted, Job
+from jaxface.softmax.job import Fitted, Job, centre_of
 from jaxface.softmax.model import Parameters
 from jaxface.status import Status
 
@@ -27,7 +27,7 @@ def centred(job: Job) -> tuple[Any, np.ndarray]:
     """Returns the rows in the working type, less an origin [D] that spares them its rounding."""
     x, origin = inputs.as_floats(job.x, "x"), np.zeros(job.x.shape[1])
     if isinstance(x, np.ndarray) and x.dtype != job.dtype and job.form.fit_intercept:
-        origin = eager.centre_of(x, np.ones(len(x)))
+        origin = centre_of(x, np.ones(len(x)))
         with np.errstate(all="ignore"):
             x = (x - origin).astype(job.dtype)
     return x, origin
@@ -38,7 +38,7 @@ def fit(job: Job, c: Any, start: Parameters | None, *, top_rung: bool = False) -
     sharded = inputs.is_sharded(x)  # Slicing or sampling such rows would move them between devices.
     chunk = chunks.rows_per_chunk(16 * classes + 2 * min(x.shape), job.budget, at_least=2048)
     # A program reserves memory for every rung, even one that is never reached.
-    floats = min(job.budget // job.dtype.itemsize, max(6 * x.size, _PRECONDITIONER_FLOATS))
+    floats = min(job.floats, max(6 * x.size, _PRECONDITIONER_FLOATS))
     plan = full_batch.plan_for(x.shape, classes, job.max_steps, floats, may_sample=not sharded)
     if top_rung:
         plan = plan._replace(descent=plan.descent._replace(rungs=plan.descent.rungs[-1:]))

@@ -4,75 +4,86 @@ Where classes are nearly separable, most rows are sure, and a block is a diagona
 of a few hundred rows. Woodbury's identity inverts that with a matrix of their inner products.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
 
-from jaxface._math import arrays, factor, portable, thin
+from jaxface._math import factor, portable, thin
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import dots, matmul
-from jaxface.softmax import blocks
+from jaxface._math.linalg import dots
+from jaxface.softmax import blocks, curvature
 from jaxface.softmax.blocks import Linear
 from jaxface.softmax.curvature import Point
 
-_GOLDEN = 0.618034  # Its multiples are spread evenly, and stand in for random numbers.
 _TRIED_FOR_NOVELTY = 48
 _ROUNDINGS = 30  # The identity subtracts, so a lesser share of the trace is lost.
 _REST = 0.7  # of the new curvature that the weightiest row left out would bring
 
 
-class _Chosen(NamedTuple):
-    index: AnyArray  # [K, M]
-    roots: AnyArray  # [K, M] of the weights with which those rows stand for all
-    bar: AnyArray  # [K, 1] the most curvature that a row left out can have
-    trace: AnyArray  # [K, 1] the curvature of all the chosen rows
-
-
-def _choose(by_row: AnyArray, sizes: AnyArray, count: int) -> _Chosen:
-    """Samples by priority (Duffield, Lund and Thorup 2007), which keeps every weighty row."""
-    xp, length = namespace(by_row), by_row.shape[1]
-    claims = by_row * sizes / (1 - xp.arange(length, dtype=by_row.dtype) * _GOLDEN % 1)
-    index = arrays.top_k(claims, count)
-    by_row, sizes, claims = (xp.take_along_axis(a, index, axis=1) for a in (by_row, sizes, claims))
-    bar = claims.min(axis=1, keepdims=True) * (count < length)
-    weights = xp.maximum(by_row, bar / xp.where(sizes > 0, sizes, 1))
-    return _Chosen(index, xp.sqrt(weights), bar, dots(weights, sizes))
-
-
-def _novelty(x: AnyArray) -> AnyArray:
+def _novelty(products: AnyArray) -> AnyArray:
     """Returns the typical share of a row's square that is outside the earlier rows' span."""
-    xp, products = namespace(x), matmul(x, x.T)
+    xp = namespace(products)
     pivots = factor.inverse_root(products, products.diagonal()).diagonal() ** -2
-    return xp.minimum(xp.median((pivots / products.diagonal())[len(x) // 2 :]), 1)
+    return xp.minimum(xp.median((pivots / products.diagonal())[len(products) // 2 :]), 1)
+
+
+def centres_of(point: Point, by_row: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Returns the shares [K, N] of the rows in each block's centre, and those centres."""
+    totals = by_row.sum(axis=1, keepdims=True) + point.floor
+    shares = by_row * (point.problem.fit_intercept / totals)
+    return shares, point.problem.rows.sum(lambda x, s: (thin.matmul(s, x), None), shares)[0]
+
+
+def factored(
+    point: Point,
+    count: int,
+    by_row: AnyArray,
+    distances: AnyArray,
+    products_of: Callable[[AnyArray, AnyArray], AnyArray],
+) -> tuple[AnyArray, AnyArray, Linear]:
+    """Returns each block's chosen rows [K, M] and diagonal, and the inverse in Woodbury's identity.
+
+    Args:
+        point: Where the blocks are wanted.
+        count: M.
+        by_row: [K, N] the rows' weights in each block.
+        distances: [K, N] their squared distances from its centre, in the survey's units.
+        products_of: Takes rows [k, m] of the first k blocks, and a diagonal for each. Returns the
+            centred rows' inner products [k, m, m], with each term divided by that diagonal.
+    """
+    chosen, eps = (
+        curvature.choose(by_row, abs(distances), count),
+        namespace(by_row).finfo(by_row.dtype).eps,
+    )
+    units = point.survey.units  # The rows left out become a diagonal, beside the penalty.
+    novelty = _novelty(products_of(chosen.index[:1, :_TRIED_FOR_NOVELTY], units[None])[0])
+    rest = _REST * chosen.bar * novelty + _ROUNDINGS * eps * chosen.trace + point.floor
+    levels = point.damped_penalty + rest * units
+    products = products_of(chosen.index, levels)
+    products *= chosen.roots[:, :, None]
+    products *= chosen.roots[:, None]
+    roots = factor.inverse_root(products, products.diagonal(0, 1, 2) + 1, point.problem.rows.matmul)
+    roots *= chosen.roots[:, None]
+    return chosen.index, levels, blocks.from_roots(point, roots)
 
 
 def inverse_of(point: Point, count: int, by_row: AnyArray) -> tuple[Linear, AnyArray]:
     """Returns the inverse of the blocks that weight the rows by [K, N], and their centres."""
-    xp, rows, penalty = namespace(by_row), point.problem.rows, point.damped_penalty
-    totals = by_row.sum(axis=1, keepdims=True) + point.floor
-    centres = rows.sum(lambda x, weights: (thin.matmul(weights, x), None), by_row)[0]
-    centres *= point.problem.fit_intercept / totals
-    units = point.survey.units
+    xp, rows, units = namespace(by_row), point.problem.rows, point.survey.units
+    centres = centres_of(point, by_row)[1]
     crossed = rows.sum(lambda x: (None, thin.matmul(centres / units, x.T)))[1]
     distances = point.survey.lengths - 2 * crossed + dots(centres / units, centres)
-    chosen = _choose(by_row, abs(distances), count)
 
-    def standardised(k: AnyArray, count: int, squares: AnyArray) -> AnyArray:
-        x = rows.take(chosen.index[k, :count])
-        x -= centres[k]
-        x *= squares**-0.5
-        return x
+    def products_of(index: AnyArray, levels: AnyArray) -> AnyArray:
+        def of_blocks(k: AnyArray) -> AnyArray:
+            x = rows.take(index[k])
+            x -= centres[k, None]
+            x *= levels[k, None] ** -0.5
+            return rows.inner_products(x)
 
-    # The rows left out become a diagonal, beside the penalty.
-    rest = _REST * chosen.bar * _novelty(standardised(0, _TRIED_FOR_NOVELTY, units))
-    rest += _ROUNDINGS * xp.finfo(by_row.dtype).eps * chosen.trace + point.floor
-    levels = penalty + rest * units
-    products = rows.each(
-        lambda k: rows.inner_products(standardised(k, count, levels[k])), xp.arange(len(by_row))
-    )
-    products *= chosen.roots[:, :, None] * chosen.roots[:, None]
-    roots = factor.inverse_root(products, products.diagonal(0, 1, 2) + 1, rows.matmul)
-    solve = blocks.from_roots(point, roots * chosen.roots[:, None])
+        return rows.in_batches(of_blocks, len(index), 2 * index.shape[1] * len(units))
+
+    index, levels, solve = factored(point, count, by_row, distances, products_of)
     # One product serves all the classes, and reads just the chosen rows if they are fewer.
-    pool, index = rows, chosen.index
+    pool = rows
     if index.size < rows.shape[0]:
         pool = rows.like(rows.take(index.ravel()))
         index = xp.arange(index.size).reshape(index.shape)

@@ -1,6 +1,5 @@
 """Estimates of the inverse Hessian, which `ladder` lists from the cheapest to the best."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -38,8 +37,12 @@ def _for_each_class(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
     if rung.kind is Kind.OWN_ROWS:
         inverse, centres = own_rows.inverse_of(point, rung.draws or 0, by_row)
     else:
-        root_of = functools.partial(blocks.scatter_root, point, rung.draws)
-        roots, centres, _ = point.problem.rows.each(root_of, by_row)
+        rows, features = point.problem.rows.shape
+        roots, centres, _ = point.problem.rows.in_batches(
+            lambda k: blocks.scatter_roots(point, rung.draws, by_row[k]),
+            len(by_row),
+            features * (4 * features + (rung.draws or rows)) + 8 * rows,
+        )
         inverse = blocks.from_roots(point, roots)
     totals = by_row.sum(axis=1, keepdims=True) + point.floor
 
@@ -72,7 +75,7 @@ def _shared(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
     if rung.kind is Kind.LOW_RANK:
         common, from_data = blocks.low_rank(point, rung.draws or 0, by_row)
     else:
-        root, _, from_data = blocks.scatter_root(point, rung.draws, by_row)
+        root, _, from_data = blocks.scatter_roots(point, rung.draws, by_row[None])
         common = blocks.from_roots(point, root)
     scales = 1 / (1 + _OWN_SCALE * from_data * (totals / typical - 1))
     # A class's own rows lie to one side of its centre, and its rivals' to the other.

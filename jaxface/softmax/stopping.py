@@ -20,6 +20,7 @@ MOST_CAUTION = 10
 _LEAST_CURVATURE = 1e-3  # for features of unit spread, as a share of the objective
 _PATIENCE = 40  # Steps with no progress, after which only rounding is left.
 _SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
+_BLURS = 10  # Steps falter this many times above the error in the logits.
 _RUNNING = Status.STEP_LIMIT.value
 
 
@@ -41,6 +42,12 @@ def begin(parameters: AnyArray, here: Evaluation, max_steps: int) -> Progress:
     history = xp.full(max_steps + 1, here.value)
     running = xp.int8(_RUNNING)
     return Progress(parameters, here, zero, running, record[0], record[0], record, zero, history)
+
+
+def resumed(progress: Progress, parameters: AnyArray, here: Evaluation) -> Progress:
+    """Returns a descent that goes on from the same point, in other coordinates."""
+    kept = ("steps", "estimate", "norm", "history")
+    return begin(parameters, here, 0)._replace(**{name: getattr(progress, name) for name in kept})
 
 
 def is_running(progress: Progress) -> AnyArray:
@@ -72,14 +79,16 @@ def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
     """
     # Everything is taken relative to the objective, since the squares of a tiny one underflow.
     xp, slopes = namespace(here.value), objective.constrain(problem, here.gradient) / here.value
-    squares = (slopes**2).sum(axis=0)
+    squares = (slopes * (slopes if here.mixture is None else here.mixture / here.value)).sum(axis=0)
     penalties = problem.penalty / here.value + _LEAST_CURVATURE * survey.variances
     gap = xp.where(penalties > 0, squares[:-1] / penalties, 0).sum()
     return (gap + squares[-1] / _LEAST_CURVATURE) / 2
 
 
-def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray) -> Progress:
-    """Counts a step, and decides whether to stop."""
+def judged(
+    problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray, blur: AnyArray
+) -> Progress:
+    """Counts a step, and decides whether to stop. `blur` is the error in the logits."""
     here, norm, steps = progress.here, progress.norm, progress.steps + 1
     xp = namespace(norm)
     gap = xp.where(progress.estimate <= tol, norm, xp.inf)  # It is measured only then.
@@ -91,7 +100,8 @@ def judged(problem: Problem, progress: Progress, length: AnyArray, tol: AnyArray
     status = xp.where(norm <= tol, Status.CONVERGED.value, status)
     # Near underflow, the floor that `cross_entropy` puts on the odds distorts the gradient.
     is_faint = here.value < xp.finfo(norm.dtype).tiny ** 0.45
-    status = xp.where(is_faint, Status.PRECISION_LIMIT.value, status)
+    is_blurred = (blur > tol) & (progress.estimate < _BLURS * blur)
+    status = xp.where(is_faint | is_blurred, Status.PRECISION_LIMIT.value, status)
     status = xp.where(xp.isfinite(norm) & (problem.penalty >= 0), status, Status.INVALID.value)
     separated = portable.cond(
         problem.penalty == 0,

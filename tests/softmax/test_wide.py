@@ -91,11 +91,12 @@ def test_the_memory_gives_the_textbook_bfgs_step_once_its_ring_has_turned():
     rng = np.random.default_rng(0)
     hessian, first = (a @ a.T + np.eye(9) for a in rng.standard_normal((2, 9, 9)))
     moves, gradient = rng.standard_normal((6, 9)), rng.standard_normal(9)
-    memory = lbfgs.empty(4, gradient, 1.0)
+    memory, scale = lbfgs.empty(4, gradient, 1.0), 1.0
     for move in moves:
         change = hessian @ move
         memory = lbfgs.remember(memory, move, change, first @ change)
-    inverse = first * (move @ change) / (change @ first @ change)
+        scale = scale**0.65 * ((move @ change) / (change @ first @ change)) ** 0.35
+    inverse = first * scale
     for move in moves[-4:]:
         change = hessian @ move
         turn = np.eye(9) - np.outer(move, change) / (move @ change)
