@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxface._host import inputs, threads
 from jaxface._math import arrays
-from jaxface.softmax import descent, full_batch, stopping, wide
+from jaxface.softmax import descent, full_batch, ladder, stopping, wide
 from jaxface.softmax.full_batch import Plan, Prepared
 from jaxface.softmax.job import Fitted, Job, centre_of
 from jaxface.softmax.model import Info, Parameters
@@ -72,7 +72,7 @@ class _Solver:
         steps_left = job.max_steps - (int(before.steps) if before else 0)
         settings = settings._replace(max_steps=steps_left, rungs=settings.rungs[self._rung :])
         (weights, bias, info), climbed = _solve(self._ready, c, job.tol, start, settings)
-        self._rung += max(climbed, 0)
+        self._rung += ladder.for_next_fit(settings.rungs, climbed, int(info.steps))
         info = continued(before, info, job.max_steps) if before else info
         return finished(job, c, (weights, bias, info), self._ready.centre)
 

@@ -14,6 +14,7 @@ _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 _FEWEST_OWN, _MOST_OWN = 64, 256  # the rows through which a class's block is inverted
 # With more classes, or more rows in each, a tall problem gains more from one full matrix.
 _FEW_CLASSES, _MOST_EACH = 5, 2048
+_WARM = 0.3  # of the usual cost of finishing
 _EASY = 3  # Up to this stiffness, the penalty outweighs all but a few directions of the rows.
 
 
@@ -57,10 +58,9 @@ def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) 
 
 def _draws(kind: Kind, order: int, rows_each: int) -> int:
     """Returns how many rows show a matrix of this order well enough."""
-    if kind is Kind.WHOLE:
-        return max(4 * order, 2048)
-    most = max(5 * order // 2, 1536)
-    return min(max(4 * rows_each, 2 * order), most) if kind is Kind.EACH_CLASS else most
+    if kind is Kind.EACH_CLASS:
+        return min(max(4 * rows_each, 2 * order), max(5 * order // 2, 1536))
+    return max(4 * order, 2048)
 
 
 def for_shape(
@@ -111,6 +111,16 @@ def for_shape(
 def finishing_cost(rung: Rung) -> float:
     """Returns what a descent typically costs once it has moved up to this rung."""
     return 2 * rung.build + (12 if rung.kind is Kind.WHOLE else 25) * rung.step
+
+
+def for_next_fit(rungs: tuple[Rung, ...], reached: int, steps: int) -> int:
+    """Returns the rung for a warm start, given the last fit's steps and the rung that it reached.
+
+    Near the optimum, a block for each class finishes in a few steps. A shared matrix does not.
+    """
+    if reached == 0 and len(rungs) > 1 and rungs[1].kind is not Kind.SHARED:
+        return int(steps * rungs[0].step > _WARM * finishing_cost(rungs[1]))
+    return max(reached, 0)
 
 
 def for_derivative(rungs: tuple[Rung, ...]) -> Rung:
