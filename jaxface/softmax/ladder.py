@@ -71,7 +71,7 @@ def for_shape(
 
     def rung(kind: Kind, order: int, count: int, use: float) -> Rung:
         draws = min(_draws(kind, order, rows // classes), rows) if may_sample else rows
-        matrix = 600 * rows + order * (draws * (1.3 * order + 200) + 2.5 * order**2 + 6e4)
+        matrix = 600 * rows + order * (draws * (1.3 * order + 200) + 2.5 * order**2 + 2e5)
         build = 2 * _CALL + 4e5 * order + count * matrix + (kind is not Kind.WHOLE) * step / 2
         return Rung(kind, draws if draws < rows else None, build, step + use)
 
@@ -94,7 +94,7 @@ def for_shape(
     if has_shared or (classes > 2 and not ladder):
         ladder.append(shared)
     if has_blocks or not ladder:
-        ladder.append(rung(Kind.EACH_CLASS, features, blocks, 64 * blocks * features**2))
+        ladder.append(rung(Kind.EACH_CLASS, features, blocks, 100 * blocks * features**2))
     whole = rung(Kind.WHOLE, weights, 1, 64 * weights**2)
     if classes > 2 and weights * (6 * weights + 2 * (whole.draws or rows)) <= floats:
         ladder.append(whole)
