@@ -88,6 +88,13 @@ def merged(index: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
     return index[firsts], np.add.reduceat(weights, firsts)
 
 
+def distinct(index: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Returns a vector of an index's values, and their places in it. NumPy's has no repeats."""
+    if namespace(index) is np:
+        return np.unique(index, return_inverse=True)
+    return index.ravel(), jnp.arange(index.size).reshape(index.shape)
+
+
 def sum_by_code(codes: AnyArray, count: int, weights: AnyArray, x: AnyArray) -> AnyArray:
     """Returns [count, D], the weighted sum of each code's rows. Scatters are slow on GPUs."""
     if count <= _FEW_CODES or namespace(codes, weights, x) is not np:

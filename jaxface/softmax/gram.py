@@ -93,9 +93,9 @@ class Gram(NamedTuple):
         shares, crossed = own_rows.centres_of(point, by_row)
         offsets = crossed - dots(shares, crossed) / 2
 
-        def products_of(index: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        def products_of(k: np.ndarray, index: np.ndarray, levels: np.ndarray) -> np.ndarray:
             centred = np.stack([products[chosen].take(chosen, axis=1) for chosen in index])
-            offset = np.take_along_axis(offsets[: len(index)], index, axis=1)
+            offset = np.take_along_axis(offsets[k], index, axis=1)
             centred -= offset[:, None]
             centred -= offset[:, :, None]
             centred *= 1 / levels[:, None]

@@ -13,8 +13,13 @@ from jaxface.softmax import blocks, curvature
 from jaxface.softmax.blocks import Linear
 from jaxface.softmax.curvature import Point
 
+# (some blocks [k], rows of each [k, m], a diagonal for each) -> the inner products [k, m, m] of
+# those rows less their block's centre, with each term divided by that diagonal
+Products = Callable[[AnyArray, AnyArray, AnyArray], AnyArray]
+
 _TRIED_FOR_NOVELTY = 48
 _ROUNDINGS = 30  # The identity subtracts, so a lesser share of the trace is lost.
+_WORTH_POOLING = 0.85  # of all the rows
 _REST = 0.7  # of the new curvature that the weightiest row left out would bring
 
 
@@ -33,35 +38,27 @@ def centres_of(point: Point, by_row: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 def factored(
-    point: Point,
-    count: int,
-    by_row: AnyArray,
-    distances: AnyArray,
-    products_of: Callable[[AnyArray, AnyArray], AnyArray],
+    point: Point, count: int, by_row: AnyArray, distances: AnyArray, products_of: Products
 ) -> tuple[AnyArray, AnyArray, Linear]:
-    """Returns each block's chosen rows [K, M] and diagonal, and the inverse in Woodbury's identity.
+    """Returns each block's chosen rows [K, M], its diagonal, and the inverse in Woodbury's identity.
 
-    Args:
-        point: Where the blocks are wanted.
-        count: M.
-        by_row: [K, N] the rows' weights in each block.
-        distances: [K, N] their squared distances from its centre, in the survey's units.
-        products_of: Takes rows [k, m] of the first k blocks, and a diagonal for each. Returns the
-            centred rows' inner products [k, m, m], with each term divided by that diagonal.
+    The rows' weights in the blocks, and their squared distances from the centres, are [K, N].
     """
-    chosen, eps = (
-        curvature.choose(by_row, abs(distances), count),
-        namespace(by_row).finfo(by_row.dtype).eps,
-    )
-    units = point.survey.units  # The rows left out become a diagonal, beside the penalty.
-    novelty = _novelty(products_of(chosen.index[:1, :_TRIED_FOR_NOVELTY], units[None])[0])
-    rest = _REST * chosen.bar * novelty + _ROUNDINGS * eps * chosen.trace + point.floor
+    xp, rows, units = namespace(by_row), point.problem.rows, point.survey.units
+    chosen = curvature.choose(by_row, abs(distances), count)
+    tried = products_of(xp.arange(1), chosen.index[:1, :_TRIED_FOR_NOVELTY], units[None])
+    # The rows left out become a diagonal, beside the penalty.
+    rest = _REST * chosen.bar * _novelty(tried[0])
+    rest += _ROUNDINGS * xp.finfo(by_row.dtype).eps * chosen.trace + point.floor
     levels = point.damped_penalty + rest * units
-    products = products_of(chosen.index, levels)
-    products *= chosen.roots[:, :, None]
-    products *= chosen.roots[:, None]
-    roots = factor.inverse_root(products, products.diagonal(0, 1, 2) + 1, point.problem.rows.matmul)
-    roots *= chosen.roots[:, None]
+
+    def roots_of(k: AnyArray) -> AnyArray:
+        products, scales = products_of(k, chosen.index[k], levels[k]), chosen.roots[k, None]
+        products *= scales
+        products *= scales.mT
+        return factor.inverse_root(products, products.diagonal(0, 1, 2) + 1, rows.matmul) * scales
+
+    roots = rows.in_batches(roots_of, len(by_row), count * (len(units) + 4 * count))
     return chosen.index, levels, blocks.from_roots(point, roots)
 
 
@@ -72,21 +69,17 @@ def inverse_of(point: Point, count: int, by_row: AnyArray) -> tuple[Linear, AnyA
     crossed = rows.sum(lambda x: (None, thin.matmul(centres / units, x.T)))[1]
     distances = point.survey.lengths - 2 * crossed + dots(centres / units, centres)
 
-    def products_of(index: AnyArray, levels: AnyArray) -> AnyArray:
-        def of_blocks(k: AnyArray) -> AnyArray:
-            x = rows.take(index[k])
-            x -= centres[k, None]
-            x *= levels[k, None] ** -0.5
-            return rows.inner_products(x)
-
-        return rows.in_batches(of_blocks, len(index), 2 * index.shape[1] * len(units))
+    def products_of(k: AnyArray, index: AnyArray, levels: AnyArray) -> AnyArray:
+        x = rows.take(index)
+        x -= centres[k, None]
+        x *= levels[:, None] ** -0.5
+        return rows.inner_products(x)
 
     index, levels, solve = factored(point, count, by_row, distances, products_of)
     # One product serves all the classes, and reads just the chosen rows if they are fewer.
-    pool = rows
-    if index.size < rows.shape[0]:
-        pool = rows.like(rows.take(index.ravel()))
-        index = xp.arange(index.size).reshape(index.shape)
+    pool, (pooled, places) = rows, portable.distinct(index)
+    if len(pooled) < _WORTH_POOLING * rows.shape[0]:
+        pool, index = rows.like(rows.take(pooled)), places
     where = (xp.arange(len(by_row))[:, None], index)
 
     def inverse(slopes: AnyArray) -> AnyArray:
