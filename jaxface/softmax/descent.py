@@ -20,7 +20,7 @@ from jaxface.softmax.stopping import Progress
 _MEMORY, _SHORT_MEMORY = 12, 5  # in steps
 _MANY_WEIGHTS = 2**17  # From here, reading a long memory costs more than the steps that it saves.
 _SHORTEST_NEWTON_PHASE, _SHORTEST_PHASE, _LONGEST_PHASE = 2, 4, 400  # in steps
-_CHEAP_REFRESH = 3  # in steps
+_CHEAP_REFRESH = 5  # in steps
 _STALE = 0.97  # Once the objective has fallen to this share, the curvature has changed too.
 _MOST_TIMES_AS_LONG = 4  # Early steps show a rate too poorly to predict further ahead.
 _SLOWING = 1.5  # Later steps gain less than the earlier ones did.
@@ -154,12 +154,13 @@ def _step(descent: _Descent, smoother: Smoother, last: _Step) -> _Step:
     memory = lbfgs.remember(last.memory, last.move, *changes)
     newton = lbfgs.newton_step(memory, gradient, smoothed)
     slope, steepest = inner(newton, gradient), inner(smoothed, gradient)
-    newton = portable.cond(slope > 0, lambda: newton, lambda: smoothed / 2)
+    # Huge outliers can round even the preconditioner into an indefinite one.
+    newton = portable.cond(slope > 0, lambda: newton, lambda: smoothed * xp.sign(steepest) / 2)
     caution = stopping.caution(last.progress, settings.known_slow)
-    estimate = caution * xp.sqrt(xp.fmax(slope, steepest) / (2 * here.value))
+    estimate = caution * xp.sqrt(xp.fmax(slope, abs(steepest)) / (2 * here.value))
     norm = portable.cond(
         estimate <= tol,
-        lambda: xp.maximum(estimate, stopping.duality_gap(problem, space.survey, here)),
+        lambda: xp.maximum(estimate, stopping.duality_gap(problem, space.survey, parameters, here)),
         lambda: estimate,
     )
     direction, guess = -newton, xp.ones_like(slope)

@@ -16,7 +16,9 @@ from jaxface.softmax.model import Info, Parameters
 from jaxface.status import Status
 
 _TIGHTEST_TOL_IN_FLOAT32 = 1e-6
+_MOST_STEPS_IN_FLOAT32 = 2000
 _MOST_LOGIT_NOISE = 1e-4
+_HEADWAY = 0.9  # A fit that gave up above this share of its first objective had gone astray.
 _WORK_WORTH_LIMITING_BLAS = 10**5
 
 
@@ -67,14 +69,17 @@ class _Solver:
             if before.converged or before.steps == job.max_steps:
                 return finished(job, c, (weights, bias, before), self._wide.centre)
             self._wide = None
-            start = (weights, bias) if before.objective < before.loss_history[0] else start
+            if before.objective < _HEADWAY * before.loss_history[0]:
+                start = weights, bias
         settings = self._ready.plan.descent
         steps_left = job.max_steps - (int(before.steps) if before else 0)
+        if _may_retry(job):
+            steps_left = min(steps_left, _MOST_STEPS_IN_FLOAT32)
         settings = settings._replace(max_steps=steps_left, rungs=settings.rungs[self._rung :])
         (weights, bias, info), climbed = _solve(self._ready, c, job.tol, start, settings)
         self._rung += ladder.for_next_fit(settings.rungs, climbed, int(info.steps))
-        info = continued(before, info, job.max_steps) if before else info
-        return finished(job, c, (weights, bias, info), self._ready.centre)
+        fitted = weights, bias, continued(before, info, job.max_steps)
+        return finished(job, c, fitted, self._ready.centre)
 
 
 def path(job: Job, cs: Sequence[float], start: Parameters | None) -> Iterator[Fitted]:
@@ -102,12 +107,17 @@ def _guess(earlier: list[tuple[float, Parameters]], c: float) -> Parameters | No
     return weights, bias
 
 
+def _may_retry(job: Job) -> bool:
+    return bool(job.dtype == np.float32 and job.tol >= _TIGHTEST_TOL_IN_FLOAT32)
+
+
 def needs_float64(job: Job, info: Info) -> bool:
     """Returns whether float32 overflowed, crawled, or stalled short of a usual tolerance."""
-    if job.dtype != np.float32 or job.tol < _TIGHTEST_TOL_IN_FLOAT32 or info.steps >= job.max_steps:
+    if not _may_retry(job) or info.steps >= job.max_steps:
         return False
-    crawled = info.converged and info.steps > stopping.SLOW_DESCENT
-    return bool(crawled or info.status in (Status.PRECISION_LIMIT, Status.INVALID))
+    if info.converged:
+        return bool(info.steps > stopping.SLOW_DESCENT)
+    return bool(info.status != Status.SEPARABLE)
 
 
 def finished(job: Job, c: float, first: Fitted, centre: np.ndarray) -> Fitted:

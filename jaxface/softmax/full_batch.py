@@ -119,7 +119,9 @@ def minimise(
     if prepared.span is not None:
         # The span mixes the features, so a huge one can drown the others. Only the rows can tell.
         here = objective.evaluate(prepared.problem, parameters)
-        is_drowned = ~(stopping.duality_gap(prepared.problem, prepared.survey, here) <= 10 * tol)
+        is_drowned = ~(
+            stopping.duality_gap(prepared.problem, prepared.survey, parameters, here) <= 10 * tol
+        )
         info = _unless(is_drowned & info.converged, info)
     return parameters, info, rung
 

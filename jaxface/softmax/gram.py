@@ -39,6 +39,7 @@ class Gram(NamedTuple):
         return prior, self.evaluate(prior)
 
     def evaluate(self, parameters: np.ndarray) -> Evaluation:
+        """Returns `objective.evaluate` of the weights that these parameters stand for."""
         problem, anchor, moved = self.problem, self.anchor, parameters[:, :-1]
         is_binary = len(moved) == 2
 
@@ -55,12 +56,11 @@ class Gram(NamedTuple):
         pull = problem.penalty * (anchor.mixture + moved)
         columns = problem.targets, problem.shares, moved, pull, anchor.logits
         (slopes, bias_slopes, growth), outputs = problem.rows.sum(terms, *columns)
-        gradient = objective.joined(
-            np.stack([slopes, -slopes]) if is_binary else slopes, bias_slopes
-        )
-        size, mixture, losses = anchor.size + growth, outputs[:-1], outputs[-1]
+        slopes, losses = np.stack([slopes, -slopes]) if is_binary else slopes, outputs[-1]
+        gradient, mixture = (objective.joined(a, bias_slopes) for a in (slopes, outputs[:-1]))
+        size = anchor.size + growth
         value = inner(problem.shares, losses) + problem.penalty * size / 2
-        return Evaluation(value, gradient, losses, size, objective.joined(mixture, bias_slopes))
+        return Evaluation(value, gradient, losses, size, mixture)
 
     def size(self, direction: np.ndarray) -> np.ndarray:
         rows, mixture = self.problem.rows, direction[:, :-1]
@@ -80,10 +80,8 @@ class Gram(NamedTuple):
         """
         balancing = -self.problem.penalty * (self.anchor.mixture + point.parameters[:, :-1])
         residuals = point.here.mixture[:, :-1] + balancing
-        signs = np.sign(residuals)
-        return signs * np.maximum(
-            abs(residuals), np.minimum(signs * balancing, self.problem.shares / 2)
-        )
+        signs, steepest = np.sign(residuals), self.problem.shares / 2
+        return signs * np.maximum(abs(residuals), np.minimum(signs * balancing, steepest))
 
     def smoother(self, point: Point, rung: Rung) -> Smoother:
         """Does what `own_rows.inverse_of` does, on the mixture that is the gradient."""
@@ -101,13 +99,12 @@ class Gram(NamedTuple):
             centred *= 1 / levels[:, None]
             return centred
 
-        distances = self.survey.lengths - 2 * offsets
-        index, levels, solve = own_rows.factored(
-            point, rung.draws or 0, by_row, distances, products_of
-        )
+        distances, own = self.survey.lengths - 2 * offsets, rung.draws or 0
+        index, levels, solve = own_rows.factored(point, own, by_row, distances, products_of)
         where = (np.arange(count)[:, None], index)
 
         def smoothed(here: Evaluation, gradient: np.ndarray) -> np.ndarray:
+            # Here the gradient is each row's product with the usual one.
             mixture, bias = objective.constrain(problem, here.mixture), gradient[:count, -1:]
             along = gradient[:count, :-1] - bias * crossed
             pulls = solve((along[where] - dots(along, shares)) / levels)

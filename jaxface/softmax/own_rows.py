@@ -40,7 +40,7 @@ def centres_of(point: Point, by_row: AnyArray) -> tuple[AnyArray, AnyArray]:
 def factored(
     point: Point, count: int, by_row: AnyArray, distances: AnyArray, products_of: Products
 ) -> tuple[AnyArray, AnyArray, Linear]:
-    """Returns each block's chosen rows [K, M], its diagonal, and the inverse in Woodbury's identity.
+    """Returns the blocks' chosen rows [K, M], diagonals, and inverses in Woodbury's identity.
 
     The rows' weights in the blocks, and their squared distances from the centres, are [K, N].
     """

@@ -21,7 +21,7 @@ class Space(Protocol):
 
     @property
     def survey(self) -> Survey:
-        """Of the features."""
+        """The scales of the rows and of the features."""
 
     def at_prior(self) -> tuple[AnyArray, Evaluation]:
         """Returns the best parameters that have no weights, and their evaluation."""

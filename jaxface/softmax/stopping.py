@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
+from jaxface._math.linalg import inner
 from jaxface.softmax import objective
 from jaxface.softmax.model import Info
 from jaxface.softmax.objective import Evaluation, Problem
@@ -70,7 +71,9 @@ def caution(progress: Progress, known_slow: bool) -> AnyArray:
     return xp.minimum(xp.maximum((steps / _BRISK_DESCENT) ** 2, least), MOST_CAUTION)
 
 
-def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
+def duality_gap(
+    problem: Problem, survey: Survey, parameters: AnyArray, here: Evaluation
+) -> AnyArray:
     """Returns |gradient|^2 / (2 penalty) over the objective, which bounds the share still to gain.
 
     That bound is useless where the penalty is tiny beside the features' scales, and the bias has
@@ -80,9 +83,13 @@ def duality_gap(problem: Problem, survey: Survey, here: Evaluation) -> AnyArray:
     # Everything is taken relative to the objective, since the squares of a tiny one underflow.
     xp, slopes = namespace(here.value), objective.constrain(problem, here.gradient) / here.value
     squares = (slopes * (slopes if here.mixture is None else here.mixture / here.value)).sum(axis=0)
-    penalties = problem.penalty / here.value + _LEAST_CURVATURE * survey.variances
+    penalty = problem.penalty / here.value
+    penalties = penalty + _LEAST_CURVATURE * survey.variances
     gap = xp.where(penalties > 0, squares[:-1] / penalties, 0).sum()
-    return (gap + squares[-1] / _LEAST_CURVATURE) / 2
+    # That would hide weights that cancel on every row. They show in the slope toward zero.
+    bounds = [inner(slopes, parameters), penalty * here.size, squares[:-1].sum() / penalty]
+    idle = xp.where(penalty > 0, xp.min(xp.asarray(bounds)), 0)
+    return xp.maximum(gap + squares[-1] / _LEAST_CURVATURE, idle) / 2
 
 
 def judged(

@@ -43,24 +43,22 @@ def pays(job: Job, cs: Sequence[float], has_start: bool) -> bool:
         for c in map(float, cs)
         if c < np.inf
     )
-    return saved > rows**2 * (features + 3 * rows * (has_start or len(cs) > 1))
+    needs_inverse = has_start or len(cs) > 1
+    return saved > rows**2 * features + needs_inverse * 3 * rows**3
 
 
 class Solver:
     """Holds the rows' inner products, which serve for any C."""
 
     def __init__(self, job: Job) -> None:
-        # Any offset costs the products digits. If an outlier drags this mean, the fit gives up.
-        centre = _sample(job).mean(axis=0) * job.form.fit_intercept
+        centre = _sample(job).mean(axis=0) * job.form.fit_intercept  # Any offset costs digits.
         self._rows, self._problem = job.posed(job.dtype, centre, aligned=False)
         self._products = self._rows.like(self._rows.inner_products(self._rows.x)).held(aligned=True)
-        self._settings = descent.Settings(
-            min(job.max_steps, _MOST_STEPS), _rungs(job), may_sample=True, report=job.report
-        )
+        steps = min(job.max_steps, _MOST_STEPS)
+        self._settings = descent.Settings(steps, _rungs(job), may_sample=True, report=job.report)
         self._tol, self.centre = job.dtype.type(job.tol), centre.astype(float)
 
     def fit(self, c: float, start: Parameters | None) -> Fitted:
-        """Returns a fit that has converged, or else has the status `STEP_LIMIT`."""
         problem, first = self._problem.at(c), None
         if start:
             first = self._as_mixture(full_batch.about_centre(problem, start, self.centre))
@@ -73,6 +71,7 @@ class Solver:
         return factor.inverse_root(precise, precise.diagonal() * (1 + _RIDGE), self._rows.matmul)
 
     def _as_mixture(self, parameters: np.ndarray) -> np.ndarray:
+        """Returns the mixture of rows that is nearest to the weights, and the bias."""
         multiply, root = self._rows.matmul, self._inverse_root
         along = multiply(parameters[:, :-1], self._rows.x.T).astype(float)
         mixture = multiply(multiply(along, root.T), root).astype(parameters.dtype)
@@ -80,24 +79,24 @@ class Solver:
 
     def _minimise(self, problem: Problem, start: np.ndarray | None) -> tuple[np.ndarray, Info]:
         """Anchors the coordinates again whenever they blur. Only the rows confirm convergence."""
-        space, rows, tol = gram.of(problem, self._products), self._rows, self._tol
-        progress, weights = descent.begin(space, start, self._settings), 0
+        space, settings = gram.of(problem, self._products), self._settings
+        progress, weights = descent.begin(space, start, settings), 0
         for _ in range(_MOST_ANCHORS):
-            last = descent.run(space, progress, tol, self._settings, is_cold=start is None)[0]
+            last, rung = descent.run(space, progress, self._tol, settings, is_cold=start is None)
             moved, bias = last.parameters[:, :-1], last.parameters[:, -1]
-            weights = weights + rows.matmul(moved, rows.x)
+            weights = weights + self._rows.matmul(moved, self._rows.x)
             parameters = objective.joined(weights, bias)
             here = objective.evaluate(problem, parameters)
-            norm = np.maximum(last.norm, stopping.duality_gap(problem, space.survey, here))
-            has_converged = last.status == Status.CONVERGED and norm <= tol
-            if has_converged or last.status not in (Status.CONVERGED, Status.PRECISION_LIMIT):
+            gap = stopping.duality_gap(problem, space.survey, parameters, here)
+            is_refuted = last.status == Status.CONVERGED and not gap <= self._tol
+            status = np.int8(Status.PRECISION_LIMIT) if is_refuted else last.status
+            if status != Status.PRECISION_LIMIT:
                 break
-            logits = objective.logits_of(problem, objective.joined(weights, 0 * bias), rows.x)
-            space = space._replace(
-                anchor=gram.Anchor(space.anchor.mixture + moved, logits, here.size)
-            )
-            unmoved = objective.joined(0 * moved, bias)
+            logits = objective.logits_of(problem, objective.joined(weights, 0 * bias), self._rows.x)
+            anchor = gram.Anchor(space.anchor.mixture + moved, logits, here.size)
+            space, unmoved = space._replace(anchor=anchor), objective.joined(0 * moved, bias)
             progress = stopping.resumed(last, unmoved, space.evaluate(unmoved))
-        status = np.int8(Status.CONVERGED if has_converged else Status.STEP_LIMIT)
+            settings = settings._replace(rungs=settings.rungs[max(rung, 0) :])
         last.history[last.steps] = here.value
-        return parameters, stopping.info(last._replace(here=here, norm=norm, status=status))
+        last = last._replace(here=here, norm=np.maximum(last.norm, gap), status=status)
+        return parameters, stopping.info(last)

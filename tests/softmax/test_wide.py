@@ -7,7 +7,17 @@ import pytest
 from jaxface import softmax
 from jaxface._host.rows import HostRows
 from jaxface._math import factor
-from jaxface.softmax import curvature, full_batch, ladder, lbfgs, objective, own_rows
+from jaxface.softmax import (
+    curvature,
+    full_batch,
+    ladder,
+    lbfgs,
+    objective,
+    own_rows,
+    precondition,
+    stopping,
+)
+from jaxface.status import ConvergenceWarning
 from tests.helpers import blobs, finite_difference
 from tests.softmax.test_fit import exact
 
@@ -51,7 +61,7 @@ def test_through_all_the_rows_each_block_is_inverted_exactly(counts, fit_interce
 
 @pytest.mark.parametrize(
     ("counts", "transform"),
-    [([200, 100], lambda f: f), ([60, *[25] * 11], lambda f: f), ([60, *[25] * 11], jax.jit)],
+    [([400, 200], lambda f: f), ([100, *[40] * 11], lambda f: f), ([60, *[25] * 11], jax.jit)],
     ids=["two classes", "twelve", "twelve under jit"],
 )
 def test_a_large_c_takes_few_steps_to_scikit_learns_answer(counts, transform):
@@ -103,3 +113,27 @@ def test_the_memory_gives_the_textbook_bfgs_step_once_its_ring_has_turned():
         inverse = turn @ inverse @ turn.T + np.outer(move, move) / (move @ change)
     step = lbfgs.newton_step(memory, gradient, first @ gradient)
     np.testing.assert_allclose(step, inverse @ gradient, rtol=1e-9)
+
+
+def test_weights_that_cancel_on_every_row_do_not_pass_for_converged():
+    x, y, _ = blobs([60, 60], 4, spread=0.3)
+    x = 1000 * np.c_[x, x[:, 0]].astype(float)
+    rows = HostRows(x, x.dtype, None, 2, 10**9)
+    problem = full_batch.pose(rows, y, np.ones(len(y)), 1.0, full_batch.Form(2, True, True))
+    survey = full_batch.prepare(problem, full_batch.plan_for(x.shape, 2, 1, 10**8, True)).survey
+    peer = exact(x, y, 1.0)
+    best = np.stack([-np.append(peer.coef_, peer.intercept_), np.zeros(6)])
+    idle = best + np.outer([1, 0], [1, 0, 0, 0, -1, 0])
+    at_best, at_idle = (objective.evaluate(problem, point) for point in (best, idle))
+    assert stopping.duality_gap(problem, survey, best, at_best) < 1e-6
+    gap = stopping.duality_gap(problem, survey, idle, at_idle)
+    np.testing.assert_allclose(gap, 1 - at_best.value / at_idle.value, rtol=1e-3)
+
+
+def test_an_indefinite_preconditioner_still_gives_steps_downhill(monkeypatch):
+    at = precondition.at
+    monkeypatch.setattr(precondition, "at", lambda *where: lambda slopes: -at(*where)(slopes))
+    x, y, _ = blobs([30, 20, 10], 4, spread=0.5)
+    with pytest.warns(ConvergenceWarning, match="step limit"):
+        history = softmax.fit(x, y, max_steps=3).info.loss_history
+    assert (np.diff(history) < 0).all()

@@ -14,6 +14,8 @@ SHAPES = [
     ([150] * 4, 40),
     ([9900, 100], 6),
 ]
+# These reach the methods that softmax keeps for few rows of many features.
+WIDE_SHAPES = [([60, 25], 400), ([30, 20, 5], 300)]
 
 
 def _outliers(rng, x):
@@ -65,10 +67,10 @@ DAMAGE = [
 ]
 
 
-def problem(seed, traced=False):
+def problem(seed, traced=False, wide=False):
     """Returns x, y, weights and C. Rows that will be traced are float32, as a trace makes them."""
     rng = np.random.default_rng(seed)
-    shapes = SHAPES[:2] if traced and seed < BATCH else SHAPES
+    shapes = WIDE_SHAPES if wide else SHAPES[:2] if traced and seed < BATCH else SHAPES
     x, y, weights = awkward_rows(rng, *shapes[rng.integers(len(shapes))])
     x = DAMAGE[seed % len(DAMAGE)](rng, x.astype(float))
     is_narrow = traced or (x.dtype == float and rng.random() < 0.5)

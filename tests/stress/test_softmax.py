@@ -76,8 +76,8 @@ def under_grad(x, y, weights, c):
     return model
 
 
-def check(seed, fit):
-    x, y, weights, c = problem(seed, traced=fit is not eagerly)
+def check(seed, fit, wide=False):
+    x, y, weights, c = problem(seed, traced=fit is not eagerly, wide=wide)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = fit(x, y, weights, c)
@@ -97,3 +97,8 @@ def test_problems_that_once_misled_the_descent(seed):
 @pytest.mark.parametrize("first", FIRST_SEEDS)
 def test_is_not_wrong_while_reporting_convergence(first, fit, least):
     assert np.mean([check(seed, fit) for seed in range(first, first + BATCH)]) >= least
+
+
+@pytest.mark.parametrize("first", FIRST_SEEDS)
+def test_is_not_wrong_on_wide_problems(first):
+    assert np.mean([check(seed, eagerly, wide=True) for seed in range(first, first + BATCH)]) >= 0.9
