@@ -11,9 +11,10 @@ from jaxface._math import thin
 
 _CALL = 2.5e7  # the overhead of a step or a factorisation, however small
 _AFFORDABLE = 4  # the steps that a first preconditioner may cost
-_FEWEST_OWN, _MOST_OWN = 64, 256  # the rows through which a class's block is inverted
+# The rows through which a class's block is inverted.
+_FEWEST_OWN, _MOST_OWN, _OWN_IF_LARGE = 64, 256, 384
 # With more classes, or more rows in each, a tall problem gains more from one full matrix.
-_FEW_CLASSES, _MOST_EACH = 5, 2048
+_FEW_CLASSES, _MOST_EACH = 5, 4096
 _WARM = 0.3  # of the usual cost of finishing
 _EASY = 3  # Up to this stiffness, the penalty outweighs all but a few directions of the rows.
 
@@ -47,12 +48,15 @@ def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) 
     """Returns that rung, if the shape makes it likely that a few rows hold a class's curvature."""
     blocks = 1 if classes == 2 else classes
     # A class has a stake in its own rows, and in about twice as many of its rivals'.
-    own = min(max(3 * rows // classes // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
-    is_tall = classes > 2 and rows > classes * (_MOST_EACH if classes <= _FEW_CLASSES else own)
+    each = rows // classes
+    own = min(max(3 * each // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
+    own = _OWN_IF_LARGE if min(each, features // 2) >= _OWN_IF_LARGE else own
+    is_tall = classes > 2 and each > (_MOST_EACH if classes <= _FEW_CLASSES else 2.5 * own)
     if is_tall or own < min(_FEWEST_OWN, rows) or 4 * blocks * (own**2 + rows) > floats:
         return None
     matrix = own * (features * (own / 2 + 300) + own * (2.5 * own + 400))
-    use = 4 * min(blocks * own, rows) * features * _reading(classes) + 64 * blocks * own**2
+    pooled = min((blocks + 1) / 2 * own, rows)  # Most chosen rows serve two classes.
+    use = 4 * pooled * features * _reading(classes) + 64 * blocks * own**2
     return Rung(Kind.OWN_ROWS, own, step + 4 * _CALL + blocks * matrix, step + use + _CALL / 2)
 
 
