@@ -19,7 +19,7 @@ _CHUNK_FLOATS, _OUTPUT_FLOATS = 2**20, 2**17  # These stay in the cache.
 _FLOATS_READ_IN_PLACE = 2**22  # Longer chunks make threads wait less for the interpreter's lock.
 _SHORTEST_CHUNK, _SHORTEST_FOR_A_SQUARE = 512, 4096
 _CROWDING_STRIDE, _MOST_MOVED = 1024, 2**26  # in bytes
-_BATCH_FLOATS = 2**21
+_BATCH_FLOATS = 2**22
 _LONG_SUM = 8  # A product with this many times more terms than rows or columns is split by terms.
 
 

@@ -14,9 +14,10 @@ _AFFORDABLE = 4  # the steps that a first preconditioner may cost
 # The rows through which a class's block is inverted.
 _FEWEST_OWN, _MOST_OWN, _OWN_IF_LARGE = 64, 256, 384
 # With more classes, or more rows in each, a tall problem gains more from one full matrix.
-_FEW_CLASSES, _MOST_EACH = 5, 4096
+_FEW_CLASSES, _MOST_EACH, _SPARSEST = 5, 3072, 2.5
 _WARM = 0.3  # of the usual cost of finishing
-_EASY = 3  # Up to this stiffness, the penalty outweighs all but a few directions of the rows.
+_USUAL_PHASE = 7  # in steps
+_EASY = 5  # Up to this stiffness, the penalty outweighs all but a few directions of the rows.
 
 
 class Kind(enum.Enum):
@@ -47,11 +48,11 @@ def _step(rows: int, features: int, classes: int) -> float:
 def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) -> Rung | None:
     """Returns that rung, if the shape makes it likely that a few rows hold a class's curvature."""
     blocks = 1 if classes == 2 else classes
-    # A class has a stake in its own rows, and in about twice as many of its rivals'.
     each = rows // classes
+    # A class has a stake in its own rows, and in about twice as many of its rivals'.
     own = min(max(3 * each // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
     own = _OWN_IF_LARGE if min(each, features // 2) >= _OWN_IF_LARGE else own
-    is_tall = classes > 2 and each > (_MOST_EACH if classes <= _FEW_CLASSES else 2.5 * own)
+    is_tall = classes > 2 and each > (_MOST_EACH if classes <= _FEW_CLASSES else _SPARSEST * own)
     if is_tall or own < min(_FEWEST_OWN, rows) or 4 * blocks * (own**2 + rows) > floats:
         return None
     matrix = own * (features * (own / 2 + 300) + own * (2.5 * own + 400))
@@ -147,8 +148,8 @@ def for_gram(rows: int, classes: int, *, floats: int) -> tuple[Rung, ...]:
 
 
 def descent_cost(rungs: tuple[Rung, ...], stiffness: float) -> float:
-    """Guesses what a whole descent costs, from C times the rows' mean squared length."""
+    """Guesses what a whole descent costs. The stiffness is C times the rows' total variance."""
     steps = 8 + 3 * math.log1p(stiffness)
     is_climbing = stiffness > _EASY and rungs[0].kind is Kind.LOW_RANK
     rung = rungs[min(is_climbing, len(rungs) - 1)]
-    return steps * (rung.step + rung.build / 7)
+    return steps * (rung.step + rung.build / _USUAL_PHASE)
