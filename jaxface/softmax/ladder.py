@@ -51,7 +51,8 @@ def _own_rows(rows: int, features: int, classes: int, step: float, floats: int) 
     each = rows // classes
     # A class has a stake in its own rows, and in about twice as many of its rivals'.
     own = min(max(3 * each // 32 * 32, _FEWEST_OWN), _MOST_OWN, features // 3, rows)
-    own = _OWN_IF_LARGE if min(each, features // 2) >= _OWN_IF_LARGE else own
+    if classes > 2 and min(each, features // 2) >= _OWN_IF_LARGE:
+        own = _OWN_IF_LARGE
     is_tall = classes > 2 and each > (_MOST_EACH if classes <= _FEW_CLASSES else _SPARSEST * own)
     if is_tall or own < min(_FEWEST_OWN, rows) or 4 * blocks * (own**2 + rows) > floats:
         return None
