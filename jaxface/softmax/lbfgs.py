@@ -11,7 +11,7 @@ from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
 from jaxface._math.linalg import matmul
 
-_GAIN = 0.35  # One step can meet a wall, so it moves the scale only part of the way.
+_GAIN = 0.6  # One step can meet a wall, so it moves the scale only part of the way.
 
 
 class Memory(NamedTuple):
