@@ -105,7 +105,7 @@ def test_the_memory_gives_the_textbook_bfgs_step_once_its_ring_has_turned():
     for move in moves:
         change = hessian @ move
         memory = lbfgs.remember(memory, move, change, first @ change)
-        scale = scale**0.65 * ((move @ change) / (change @ first @ change)) ** 0.35
+        scale *= ((move @ change) / (change @ first @ change) / scale) ** lbfgs._GAIN
     inverse = first * scale
     for move in moves[-4:]:
         change = hessian @ move
