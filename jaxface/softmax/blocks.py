@@ -50,7 +50,7 @@ def from_roots(point: Point, roots: AnyArray) -> Linear:
 def low_rank(point: Point, draws: int, weights: AnyArray) -> tuple[Linear, AnyArray]:
     """Inverts a few rows' scatter matrix. Also returns the share of the rest that is data's."""
     xp, multiply = namespace(weights), point.problem.rows.matmul
-    index, counts = curvature.drawn(point, weights, draws)
+    index, counts = curvature.drawn(point.survey, weights, draws)
     x, drawn = point.problem.rows.take(index), weights[index] * counts
     x = (x - curvature.centre(point, x, drawn)) * xp.sqrt(drawn)[:, None]
     values, mixing = factor.eigh(point.problem.rows.inner_products(x))

@@ -76,13 +76,13 @@ def _with_pulls(problem: Problem, by_row: AnyArray) -> AnyArray:
     return by_row if problem.reference_class else by_row * (classes / (classes - 1))
 
 
-def drawn(point: Point, weights: AnyArray, draws: int | None) -> tuple[AnyArray, AnyArray]:
+def drawn(survey: Survey, weights: AnyArray, draws: int | None) -> tuple[AnyArray, AnyArray]:
     """Returns the indices of rows to stand for all, and how many rows each stands for."""
     xp = namespace(weights)
     if draws is None:
         return slice(None), xp.ones_like(weights)
     # Half of the draws favour long rows, since one outlier can outweigh all the other rows.
-    reaches = weights * point.survey.sizes
+    reaches = weights * survey.sizes
     chances = (weights / weights.sum() + reaches / reaches.sum()) / 2
     index = moments.draw(chances, draws)
     return index, xp.nan_to_num(1 / (draws * chances[index]), posinf=0)

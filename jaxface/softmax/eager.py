@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxface._host import inputs, threads
 from jaxface._math import arrays
-from jaxface.softmax import descent, full_batch, ladder, stopping, wide
+from jaxface.softmax import descent, full_batch, head_start, ladder, stopping, wide
 from jaxface.softmax.full_batch import Plan, Prepared
 from jaxface.softmax.job import Fitted, Job, centre_of
 from jaxface.softmax.model import Info, Parameters
+from jaxface.softmax.space import Features
 from jaxface.status import Status
 
 _TIGHTEST_TOL_IN_FLOAT32 = 1e-6
@@ -50,6 +51,12 @@ def _solve(
     return (*full_batch.about_origin(problem, solution, centre), info), rung
 
 
+def _head_start(job: Job, ready: _Ready, c: float) -> Parameters | None:
+    space = Features(ready.prepared.problem.at(c), ready.prepared.survey)
+    found = head_start.find(space, job.tol, job.max_steps, job.floats)
+    return None if found is None else full_batch.about_origin(space.problem, found, ready.centre)
+
+
 class _Solver:
     """Fits one job for several C. What one fit has learnt of the methods, the next begins with."""
 
@@ -71,7 +78,7 @@ class _Solver:
             self._wide = None
             if before.objective < _HEADWAY * before.loss_history[0]:
                 start = weights, bias
-        settings = self._ready.plan.descent
+        start, settings = start or _head_start(job, self._ready, c), self._ready.plan.descent
         steps_left = job.max_steps - (int(before.steps) if before else 0)
         if _may_retry(job):
             steps_left = min(steps_left, _MOST_STEPS_IN_FLOAT32)

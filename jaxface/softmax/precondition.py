@@ -95,7 +95,7 @@ def _shared(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
 def _whole(point: Point, rung: Rung) -> tuple[_Centred, AnyArray]:
     xp, problem, doubts = namespace(point.parameters), point.problem, point.doubts
     classes, width = point.parameters.shape
-    index, counts = portable.merged(*curvature.drawn(point, doubts, rung.draws))
+    index, counts = portable.merged(*curvature.drawn(point.survey, doubts, rung.draws))
     x = problem.rows.take(index)
     centre = curvature.centre(point, x, doubts[index] * counts)
     logits = objective.logits_of(problem, point.parameters, x)
