@@ -36,7 +36,8 @@ PURE = ["_math", "kernels", "status", "svm.dual", "svm.families", "svm.pairs", "
         "svm.votes", "svm.model", "svm.calibration", "faces.layers", "faces.boxes",
         "faces.alignment", "faces.yunet", "faces.sface", "softmax.objective", "softmax.descent",
         "softmax.full_batch", "softmax.precondition", "softmax.blocks", "softmax.own_rows",
-        "softmax.gram", "softmax.space", "pca.spectral", "pca.subspace", "pca.traced"]  # fmt: skip
+        "softmax.gram", "softmax.space", "softmax.head_start", "pca.spectral", "pca.subspace",
+        "pca.traced"]  # fmt: skip
 
 
 def imports():

@@ -39,6 +39,7 @@ THRESHOLDS = [
     Threshold("softmax", "a class's block takes more rows", (6, 380, 800), (6, 388, 800)),
     Threshold("softmax", "one matrix replaces those blocks", (10, 955, 800), (10, 965, 800)),
     Threshold("softmax", "the first estimate has a low rank", (12, 400, 125), (12, 400, 135)),
+    Threshold("softmax", "a sample of the rows gives the start", (8, 965, 80), (8, 980, 80)),
     Threshold("PCA", "the Gram matrix replaces the covariance", (10, 70, 690), (10, 70, 710)),
     Threshold("PCA", "an iteration replaces eigh", (10, 600, 254), (10, 600, 258)),
     Threshold("PCA", "no square matrix is formed", (10, 400, 2200), (10, 400, 2280)),
