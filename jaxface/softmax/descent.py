@@ -50,6 +50,7 @@ class _Step(NamedTuple):
     move: AnyArray  # the last one
     gradient: AnyArray  # before that move
     smoothed: AnyArray  # that gradient times the preconditioner
+    pair: lbfgs.Pair  # the last one remembered
     stumbles: AnyArray  # the steps of this phase that had to be cut short
 
 
@@ -135,7 +136,7 @@ def _phase(
         _MEMORY if zero.size < _MANY_WEIGHTS else _SHORT_MEMORY, zero, _trust(rung, first)
     )
     advance = functools.partial(_step, descent, smoother)
-    step = _Step(first, memory, zero, zero, zero, xp.int32(0))
+    step = _Step(first, memory, zero, zero, zero, lbfgs.Pair(zero, zero, zero), xp.int32(0))
     return portable.while_loop(unfinished, advance, step).progress
 
 
@@ -151,7 +152,8 @@ def _step(descent: _Descent, smoother: Smoother, last: _Step) -> _Step:
     gradient = objective.constrain(problem, here.gradient)
     smoothed = smoother(here, gradient)
     changes = gradient - last.gradient, smoothed - last.smoothed
-    memory = lbfgs.remember(last.memory, last.move, *changes)
+    pair = lbfgs.conjugated(lbfgs.Pair(last.move, *changes), last.pair)
+    memory = lbfgs.remember(last.memory, *pair)
     newton = lbfgs.newton_step(memory, gradient, smoothed)
     slope, steepest = inner(newton, gradient), inner(smoothed, gradient)
     # Huge outliers can round even the preconditioner into an indefinite one.
@@ -175,4 +177,6 @@ def _step(descent: _Descent, smoother: Smoother, last: _Step) -> _Step:
     progress = stopping.judged(problem, moved, length, tol, space.blur(*moved[:2]))
     if settings.report:
         settings.report(1, there.value)
-    return _Step(progress, memory, move, gradient, smoothed, last.stumbles + (length < _SHORT))
+    return _Step(
+        progress, memory, move, gradient, smoothed, pair, last.stumbles + (length < _SHORT)
+    )

@@ -9,9 +9,33 @@ import numpy as np
 
 from jaxface._math import portable
 from jaxface._math.arrays import AnyArray, namespace
-from jaxface._math.linalg import matmul
+from jaxface._math.linalg import inner, matmul
 
 _GAIN = 0.6  # One step can meet a wall, so it moves the scale only part of the way.
+_MOST_SKEW, _MOST_SHARED = 0.06, 0.9  # of two moves' curvatures
+
+
+class Pair(NamedTuple):
+    move: AnyArray
+    change: AnyArray  # of the gradient
+    smoothed: AnyArray  # the change of the smoothed gradient
+
+
+def conjugated(pair: Pair, earlier: Pair) -> Pair:
+    """Takes the earlier move out of this one, if the objective is nearly quadratic along both.
+
+    The memory then holds the moves of an exact line search, at no cost (Vlcek and Luksan 2012).
+    """
+    own, before = inner(pair.move, pair.change), inner(earlier.move, earlier.change)
+    forward, backward = inner(earlier.move, pair.change), inner(pair.move, earlier.change)
+    is_quadratic = (forward - backward) ** 2 < _MOST_SKEW**2 * own * before
+    is_new = forward * backward < _MOST_SHARED * own * before
+
+    def remainder() -> Pair:
+        share = (forward + backward) / (2 * before)
+        return Pair(*(new - share * old for new, old in zip(pair, earlier, strict=True)))
+
+    return portable.cond(is_quadratic & is_new, remainder, lambda: pair)
 
 
 class Memory(NamedTuple):

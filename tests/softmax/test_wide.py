@@ -115,6 +115,19 @@ def test_the_memory_gives_the_textbook_bfgs_step_once_its_ring_has_turned():
     np.testing.assert_allclose(step, inverse @ gradient, rtol=1e-9)
 
 
+def test_conjugated_unit_steps_solve_a_quadratic_as_conjugate_gradients_do():
+    rng = np.random.default_rng(0)
+    hessian = np.diag(np.repeat([0.3, 0.6, 1.0, 1.7], 10))  # Four values need four directions.
+    gradient = rng.standard_normal(40)
+    memory, pair = lbfgs.empty(12, gradient, 1.0), lbfgs.Pair(*np.zeros((3, 40)))
+    for _ in range(5):
+        move = -lbfgs.newton_step(memory, gradient, gradient)
+        change = hessian @ move
+        pair = lbfgs.conjugated(lbfgs.Pair(move, change, change), pair)
+        memory, gradient = lbfgs.remember(memory, *pair), gradient + change
+    np.testing.assert_allclose(gradient, 0, atol=1e-10)
+
+
 def test_weights_that_cancel_on_every_row_do_not_pass_for_converged():
     x, y, _ = blobs([60, 60], 4, spread=0.3)
     x = 1000 * np.c_[x, x[:, 0]].astype(float)
