@@ -22,6 +22,7 @@ _LEAST_CURVATURE = 1e-3  # for features of unit spread, as a share of the object
 _PATIENCE = 40  # Steps with no progress, after which only rounding is left.
 _SEPARATED_LOSS = 0.1  # Below log 2, so every row is on its own side.
 _BLURS = 10  # Steps falter this many times above the error in the logits.
+_BLURRED_PATIENCE = 3
 _RUNNING = Status.STEP_LIMIT.value
 
 
@@ -107,7 +108,8 @@ def judged(
     status = xp.where(norm <= tol, Status.CONVERGED.value, status)
     # Near underflow, the floor that `cross_entropy` puts on the odds distorts the gradient.
     is_faint = here.value < xp.finfo(norm.dtype).tiny ** 0.45
-    is_blurred = (blur > tol) & (progress.estimate < _BLURS * blur)
+    is_stuck = (2 * blur > tol) | (idle_steps >= _BLURRED_PATIENCE)
+    is_blurred = is_stuck & (progress.estimate < _BLURS * blur)
     status = xp.where(is_faint | is_blurred, Status.PRECISION_LIMIT.value, status)
     status = xp.where(xp.isfinite(norm) & (problem.penalty >= 0), status, Status.INVALID.value)
     separated = portable.cond(

@@ -6,7 +6,7 @@ import pytest
 
 from jaxface import softmax
 from jaxface._host.rows import HostRows
-from jaxface.softmax import curvature, descent, full_batch, gram, ladder, objective
+from jaxface.softmax import curvature, descent, full_batch, gram, ladder, objective, stopping
 from jaxface.status import ConvergenceWarning, Status
 from tests.helpers import blobs
 from tests.softmax.test_fit import exact
@@ -165,3 +165,13 @@ def test_a_row_that_is_not_finite_is_refused():
     x[1, 5] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         softmax.fit(x, y)
+
+
+@pytest.mark.parametrize(("blur", "steps"), [(0, 41), (0.3, 4), (0.7, 1)])
+def test_a_descent_that_idles_near_its_blur_soon_asks_for_a_new_anchor(blur, steps):
+    _, problem, space = posed([12, 20, 8], full_batch.Form(3, False, True))
+    tol = np.float64(2e-4)
+    progress = stopping.begin(*space.at_prior(), 100)._replace(estimate=2 * tol, norm=2 * tol)
+    while stopping.is_running(progress):
+        progress = stopping.judged(problem, progress, np.float64(1), tol, blur * tol)
+    assert (progress.status, progress.steps) == (Status.PRECISION_LIMIT, steps)
