@@ -77,7 +77,7 @@ def run(
 
 def _distance(descent: _Descent, progress: Progress) -> AnyArray:
     """Returns how far from the optimum the descent seems, from 0 to 1."""
-    caution = stopping.caution(progress, descent.settings.known_slow)
+    caution = stopping.caution(descent.space.problem, progress, descent.settings.known_slow)
     return namespace(caution).minimum(progress.estimate / caution, 1)
 
 
@@ -158,7 +158,7 @@ def _step(descent: _Descent, smoother: Smoother, last: _Step) -> _Step:
     slope, steepest = inner(newton, gradient), inner(smoothed, gradient)
     # Huge outliers can round even the preconditioner into an indefinite one.
     newton = portable.cond(slope > 0, lambda: newton, lambda: smoothed * xp.sign(steepest) / 2)
-    caution = stopping.caution(last.progress, settings.known_slow)
+    caution = stopping.caution(problem, last.progress, settings.known_slow)
     estimate = caution * xp.sqrt(xp.fmax(slope, abs(steepest)) / (2 * here.value))
     norm = portable.cond(
         estimate <= tol,

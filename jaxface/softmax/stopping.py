@@ -62,13 +62,15 @@ def is_misled(progress: Progress) -> AnyArray:
     return (gap > estimate) & (gap * _LEAST_CURVATURE**2 > estimate**2)
 
 
-def caution(progress: Progress, known_slow: bool) -> AnyArray:
+def caution(problem: Problem, progress: Progress, known_slow: bool) -> AnyArray:
     """Returns the factor on sqrt(expected decrease / objective) that gives the estimate.
 
-    A slow descent shows flat directions, along which the decrease is underestimated.
+    A slow descent shows flat directions, along which the decrease is underestimated. And where the
+    penalty is most of the objective, logits are large, so the same decrease moves them further.
     """
     xp, steps = namespace(progress.steps), progress.steps.astype(progress.norm.dtype)
-    least = MOST_CAUTION if known_slow else 1
+    separation = problem.penalty * progress.here.size / progress.here.value  # from 0 to 2
+    least = MOST_CAUTION if known_slow else xp.fmax(separation, 1)
     return xp.minimum(xp.maximum((steps / _BRISK_DESCENT) ** 2, least), MOST_CAUTION)
 
 

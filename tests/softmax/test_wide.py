@@ -77,6 +77,17 @@ def test_a_large_c_takes_few_steps_to_scikit_learns_answer(counts, transform):
     np.testing.assert_allclose(softmax.predict_proba(model, between), expected, atol=2e-3)
 
 
+def test_a_separable_fit_gives_new_rows_their_probabilities_in_any_order_of_the_rows():
+    x, y = lit_unevenly([400, 200], 420)
+    weights, between = np.where(np.arange(len(y)) % 20, 1.0, 0.0), (x + x[::-1]) / 2
+    expected = exact(x, y, 100.0, weights).predict_proba(between)
+    for seed in range(8):
+        order = np.random.default_rng(seed).permutation(len(y))
+        options = {"c": 100.0, "sample_weight": weights[order], "reference_class": True}
+        model = softmax.fit(x[order], y[order], **options)
+        np.testing.assert_allclose(softmax.predict_proba(model, between), expected, atol=1.5e-3)
+
+
 def test_the_derivative_in_c_equals_a_finite_difference(float64):
     x, y = lit_unevenly([90, 60], 400)
     assert kinds(x, y)[0] is ladder.Kind.OWN_ROWS
