@@ -11,10 +11,8 @@ from jaxface import faces, io
 from jaxface._host import devices
 
 # The suite's time goes on compiling small programs, and LLVM's optimiser is a third of that.
-# Where XLA still has its older emitters, they compile sooner too.
-_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 _QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-os.environ.setdefault("XLA_FLAGS", _QUICK + _EMITTERS)
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 gc.set_threshold(100_000)  # Tracing makes many objects that live long.
 os.environ["HF_HUB_OFFLINE"] = "1"
 # A job in the background inherits a SIGINT that is ignored, and the tests of Ctrl-C need it.

@@ -93,7 +93,7 @@ def _windows(cells: int) -> np.ndarray:
 @jax.jit  # All the filters then share one trace.
 def _fires(weights: Array, pixels: list[Array]) -> Array:
     """Plain sums become one loop, where a product would need a copy of every patch."""
-    return jnp.int32(sum(map(operator.mul, weights, pixels)) > _FLAT)
+    return jnp.int32(sum(map(operator.mul, weights, pixels, strict=True)) > _FLAT)
 
 
 def _describe_halves(filters: Array, spacing: int, images: Array) -> Array:

@@ -65,7 +65,6 @@ def test_lowers_at_full_precision_and_without_float64(name, as_on_a_gpu):
         assert "callback" not in text and not re.search(r"[<x]f64>", text)
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="Mosaic GPU's load differs before 0.11")
 def test_fused_kernel_lowers_under_jit_vmap_and_grad():
     x, y, _ = blobs([700] * 3)
     schedule = svm.Schedule(on_cpu=False, memory_budget=2**30, fused=True)
@@ -77,7 +76,6 @@ def test_fused_kernel_lowers_under_jit_vmap_and_grad():
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="it needs Mosaic GPU's interpreter")
 def test_fused_kernel_takes_the_steps_that_xla_does():
     from jax.experimental.pallas import mosaic_gpu
 

@@ -35,7 +35,8 @@ def test_search_gives_the_scores_of_grid_search_cv(classifier):
         X, Y, c=cs, gamma=gammas, components=[2, 6], classifier=classifier, folds=masks
     )
     last = SVC(break_ties=True) if classifier == "svm" else LogisticRegression(tol=1e-8)
-    grid = {"a__n_components": [2, 6], "b__C": cs} | ({"b__gamma": gammas} if gammas[0] else {})
+    own = {"b__C": cs, "b__gamma": gammas} if gammas[0] else {"b__alpha": [1 / c for c in cs]}
+    grid = {"a__n_components": [2, 6]} | own
     splits = [(np.flatnonzero(mask), np.flatnonzero(mask == 0)) for mask in masks]
     peer = GridSearchCV(Pipeline([("a", PCA()), ("b", last)]), grid, cv=splits).fit(X, Y)
     expected = np.stack([peer.cv_results_[f"split{fold}_test_score"] for fold in range(3)], axis=-1)

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ import numpy as np
 from jaxface._host import devices, inputs
 from jaxface._host.threads import cores, map_in_threads, serial_blas
 from jaxface._math.arrays import AnyArray, map_chunks, pad_rows, power_of_two
-
-T = TypeVar("T")
 
 HOST_BUDGET = 2**30
 # A CPU works fastest on chunks that stay in its cache, however much memory there is.
@@ -126,7 +124,7 @@ def map_on_device(function: Callable[..., Any], parameters: Any, x: Any, chunk: 
         return map_chunks(functools.partial(function, parameters), x, chunk)
 
 
-def in_threads(
+def in_threads[T](
     function: Callable[[Any], T], items: Sequence[Any], most: int | None = None
 ) -> list[T]:
     """Maps JAX work over items on all cores, under the calling thread's JAX settings."""
@@ -139,7 +137,7 @@ def in_threads(
     return map_in_threads(run, items, most)
 
 
-def in_rounds(function: Callable[[Any], T], items: Sequence[Any], together: int) -> list[T]:
+def in_rounds[T](function: Callable[[Any], T], items: Sequence[Any], together: int) -> list[T]:
     """Maps over jobs that can each use threads, `together` at a time, and keeps every core busy.
 
     The jobs of a last, smaller round share all the cores between them.

@@ -1,7 +1,7 @@
 """The retry in float64 under a plain `jax.grad`, whose derivative must be taken in float64 too."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend.core
@@ -10,8 +10,6 @@ from jax.interpreters import ad, batching
 
 from jaxface._host import inputs
 from jaxface._host.precision import float64_on_host, to_numpy
-
-T = TypeVar("T")
 
 # A linear map given as Python functions, which can therefore run under settings of their own.
 _linear_map = jax.extend.core.Primitive("float64_linear_map")
@@ -40,7 +38,7 @@ def _may_vary(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and leaf.dtype.kind == "f"
 
 
-def call(function: Callable[..., T], *arguments: Any) -> T:
+def call[T](function: Callable[..., T], *arguments: Any) -> T:
     """Calls a function on float64 copies of pytrees, and returns float32 that has a derivative.
 
     JAX would transpose the derivative later, in float32, so both directions are made here.

@@ -154,7 +154,7 @@ def require_finite(values: AnyArray, name: str = "x") -> None:
         with jax.ensure_compile_time_eval():
             is_finite = jax.device_get(jnp.isfinite(values).all())
     elif values.dtype == dtype and values.size < _MOST_FLAGS:
-        is_finite = np.isfinite(values).all()
+        is_finite = np.isfinite(np.asarray(values)).all()
     else:
         is_finite = max(float(values.max()), -float(values.min())) <= float(np.finfo(dtype).max)
     if not is_finite:

@@ -2,14 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxface._host import devices
-
-T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -20,7 +18,7 @@ def float64_on_host() -> Iterator[None]:
         yield
 
 
-def to_numpy(tree: T, dtype: Any) -> T:
+def to_numpy[T](tree: T, dtype: Any) -> T:
     """Returns a pytree of NumPy arrays, with its floating-point leaves in `dtype`."""
 
     def convert(leaf: Any) -> np.ndarray:

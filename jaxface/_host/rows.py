@@ -101,7 +101,7 @@ class HostRows:
 
         _in_threads(run, self._shares)
 
-    def held(self, aligned: bool = False) -> "HostRows":
+    def held(self, aligned: bool = False) -> HostRows:
         """Returns the rows converted once and for all, if that takes at most half the budget.
 
         `aligned` spaces them for products with a few vectors, which at some strides repays a copy.
@@ -143,7 +143,7 @@ class HostRows:
         joined = None if parts[0] is None else np.concatenate(parts, axis=-1)
         return functools.reduce(_add, totals), joined
 
-    def like(self, x: AnyArray) -> "HostRows":
+    def like(self, x: AnyArray) -> HostRows:
         return dataclasses.replace(self, x=x, centre=None)
 
     def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:
@@ -188,7 +188,7 @@ class HostRows:
 
 def _add(total: Any, terms: Any) -> Any:
     if isinstance(total, tuple):
-        return tuple(map(_add, total, terms))
+        return tuple(map(_add, total, terms, strict=True))
     if total is not None:
         total += terms
     return total

@@ -8,9 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # Up to this order, LAPACK gains less from threads than their spinning costs.
 LARGEST_SERIAL = 1024
@@ -95,7 +93,7 @@ def running(jobs: int, bytes_each: int, budget: int) -> int:
     return max(min(jobs, workers(), budget // max(bytes_each, 1)), 1)
 
 
-def map_in_threads(
+def map_in_threads[T](
     function: Callable[[Any], T], items: Sequence[Any], most: int | None = None
 ) -> list[T]:
     """Maps over items on all cores, or on `most` of them.

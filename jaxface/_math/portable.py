@@ -4,7 +4,7 @@ With these and `arrays.namespace`, a solver is written once. On NumPy arrays it 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +13,10 @@ from jax import lax
 from jaxface._math import thin
 from jaxface._math.arrays import AnyArray, namespace
 
-T = TypeVar("T")
-
 _FEW_CODES = 48  # For which a dense product sums rows by code sooner than a sparse one does.
 
 
-def while_loop(unfinished: Callable[[T], Any], advance: Callable[[T], T], state: T) -> T:
+def while_loop[T](unfinished: Callable[[T], Any], advance: Callable[[T], T], state: T) -> T:
     if namespace(state) is not np:
         return lax.while_loop(unfinished, advance, state)
     while unfinished(state):
@@ -26,13 +24,13 @@ def while_loop(unfinished: Callable[[T], Any], advance: Callable[[T], T], state:
     return state
 
 
-def cond(condition: AnyArray, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond[T](condition: AnyArray, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     if namespace(condition) is not np:
         return lax.cond(condition, if_true, if_false)
     return if_true() if condition else if_false()
 
 
-def stop_gradient(tree: T) -> T:
+def stop_gradient[T](tree: T) -> T:
     return tree if namespace(tree) is np else lax.stop_gradient(tree)
 
 

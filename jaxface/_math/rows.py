@@ -35,7 +35,7 @@ class Rows(Protocol):
     def take(self, index: AnyArray | slice) -> AnyArray:
         """Returns some rows as an array."""
 
-    def like(self, x: AnyArray) -> "Rows":
+    def like(self, x: AnyArray) -> Rows:
         """Returns other rows, on the same machine."""
 
     def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:
@@ -80,7 +80,7 @@ class DeviceRows:
     def take(self, index: AnyArray | slice) -> AnyArray:
         return self.x[index]
 
-    def like(self, x: AnyArray) -> "DeviceRows":
+    def like(self, x: AnyArray) -> DeviceRows:
         return DeviceRows(x)
 
     def in_batches(self, function: Callable[[AnyArray], Any], count: int, floats: int) -> Any:

@@ -20,7 +20,7 @@ class Detections(NamedTuple):
         """The root of each box's area, [F]."""
         return (self.boxes[:, 2:] - self.boxes[:, :2]).prod(axis=1) ** 0.5
 
-    def take(self, index: Any) -> "Detections":
+    def take(self, index: Any) -> Detections:
         return Detections(*(values[index] for values in self))
 
 

@@ -89,7 +89,7 @@ def as_detector(layers: list[Layer]) -> Detector:
     necks = tuple(next(units) for _ in STRIDES)[::-1]
     by_output = [[next(units) for _ in STRIDES] for _ in _HEAD_ORDER]
     heads: Any = tuple(
-        tuple(map(_side_by_side, *outputs))
+        tuple(map(_side_by_side, *outputs, strict=True))
         for outputs in zip(*(by_output[i] for i in _HEAD_ORDER), strict=True)
     )
     return Detector(Layer(from_rgb, stem.bias), stages, necks, heads)

@@ -45,7 +45,10 @@ def convolution(layer: Layer, x: Array, stride: int) -> Array:
 def depthwise(layer: Layer, x: Array, stride: int = 1) -> Array:
     """A 3 x 3 convolution of each channel alone. XLA's own is five times slower on a CPU."""
     taps = lax.split(lax.reshape(layer.weights, (9, 1, x.shape[2])), [1] * 9)
-    return functools.reduce(lax.add, map(lax.mul, _neighbours(x, stride), taps)) + layer.bias
+    return (
+        functools.reduce(lax.add, map(lax.mul, _neighbours(x, stride), taps, strict=True))
+        + layer.bias
+    )
 
 
 def prelu(layer: Layer, x: Array) -> Array:

@@ -69,7 +69,9 @@ def _everywhere(size: tuple[int, int]) -> np.ndarray:
     """Returns the corners [T, 2] of overlapping tiles that cover an image."""
     beyond = np.maximum(np.subtract(size, _TILE), 0)
     counts = -(-beyond // np.subtract(_TILE, _TILE_OVERLAP)) + 1
-    return np.array(list(itertools.product(*map(np.linspace, (0, 0), beyond, counts))), int)
+    return np.array(
+        list(itertools.product(*map(np.linspace, (0, 0), beyond, counts, strict=True))), int
+    )
 
 
 def _around(hints: Detections, scale: float) -> np.ndarray:

@@ -30,7 +30,7 @@ class Spectrum(NamedTuple):
     noise: AnyArray  # the rounding error in each of them
     converged: AnyArray
 
-    def without_noise(self) -> "Spectrum":
+    def without_noise(self) -> Spectrum:
         """Sets to zero the eigenvalues that are only rounding error."""
         return self._replace(
             values=namespace(self).where(self.values <= self.noise, 0, self.values)

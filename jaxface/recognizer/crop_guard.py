@@ -46,7 +46,7 @@ class CropGuard(guard.Guard):
         self._is_descriptor = is_descriptor
         self._members, self._has_images = similarity.members(y), values.ndim == 3
 
-    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> "CropGuard":
+    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> CropGuard:
         def rows_at(index: np.ndarray) -> np.ndarray:
             return rows[np.flatnonzero(kept)[index]]
 

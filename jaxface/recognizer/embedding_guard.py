@@ -29,7 +29,7 @@ class EmbeddingGuard(guard.Guard):
         self._sums = similarity.class_sums(embeddings, y)
         self._means = similarity.unit(self._sums)
 
-    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> "EmbeddingGuard":
+    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> EmbeddingGuard:
         return EmbeddingGuard(self.values[kept], self.y[kept])
 
     def outsiders(self, rows: np.ndarray) -> np.ndarray:

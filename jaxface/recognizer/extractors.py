@@ -33,7 +33,7 @@ class Samples(NamedTuple):
     values: np.ndarray  # [F, ...] in the gallery's form
     boxes: np.ndarray | None  # [F, 4] in the upright photos' pixels; None for rows of features
 
-    def take(self, index: np.ndarray) -> "Samples":
+    def take(self, index: np.ndarray) -> Samples:
         boxes = None if self.boxes is None else self.boxes[index]
         return Samples(self.inputs, self.owner[index], self.values[index], boxes)
 

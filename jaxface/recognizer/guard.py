@@ -47,7 +47,7 @@ class Guard(abc.ABC):
     y: np.ndarray  # [N] whose they are
 
     @abc.abstractmethod
-    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> "Guard":
+    def of_part(self, kept: np.ndarray, rows: np.ndarray) -> Guard:
         """Returns the guard of a part of the gallery with everybody in it, given all its rows."""
 
     def outsiders(self, rows: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def _font_with(letters: str) -> str | None:
     for path in _fonts():
         try:
             font = ft2font.FT2Font(path)
-        except (OSError, RuntimeError):
+        except OSError, RuntimeError:
             continue
         if font.scalable and all(font.get_char_index(code) for code in needed):
             return path

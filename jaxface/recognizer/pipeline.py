@@ -28,7 +28,7 @@ class Pipeline:
         scores = np.asarray((svm.scores if is_svm else softmax.logits)(self.model, z))[:, :people]
         return scores.argmax(axis=1), scores.max(axis=1)
 
-    def for_prediction(self) -> "Pipeline":
+    def for_prediction(self) -> Pipeline:
         """Drops a linear SVM's support vectors, where its weights do their work."""
         model = self.model
         if not isinstance(model, svm.Model) or model.weights is None:

@@ -25,7 +25,7 @@ def as_gallery(data: Dataset, options: Options) -> Dataset:
     """
     data = Dataset.of(data.x, data.labels, data.sources)
     first = EXTRACTORS[options.features].first_repeats(data.x)
-    for i in np.flatnonzero(data.y != data.y[first])[:1]:
+    for i in np.flatnonzero(data.y != data.y[first])[:1].tolist():
         raise ValueError(
             f"the same photo is given for {data.names[data.y[first[i]]]!r} and "
             f"{data.names[data.y[i]]!r}{data.sources[i] and ': '}{data.sources[i]}"

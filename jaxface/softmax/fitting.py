@@ -35,7 +35,7 @@ def fit(
     tol: Any = None,
     max_steps: int | None = None,
     warm_start: Classifier | None = None,
-    optimizer: "optax.GradientTransformation | None" = None,
+    optimizer: optax.GradientTransformation | None = None,
     batch_size: int = 256,
     epochs: int = 10,
     key: jax.Array | None = None,

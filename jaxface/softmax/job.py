@@ -35,7 +35,7 @@ class Job(NamedTuple):
         """The numbers that fit in the budget."""
         return self.budget // self.dtype.itemsize
 
-    def without_idle_rows(self) -> "Job":
+    def without_idle_rows(self) -> Job:
         """Leaves out the rows that have no weight, if they are many."""
         x, targets, weights = self[:3]
         if np.mean(weights == 0) <= 0.1 or 4 * x.size * self.dtype.itemsize > self.budget:

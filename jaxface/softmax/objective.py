@@ -59,7 +59,7 @@ class Problem:
     reference_class: bool = dataclasses.field(default=False, metadata={"static": True})
     fit_intercept: bool = dataclasses.field(default=True, metadata={"static": True})
 
-    def at(self, c: float) -> "Problem":
+    def at(self, c: float) -> Problem:
         """Returns the problem with `c` times the C."""
         return dataclasses.replace(self, penalty=self.penalty / self.shares.dtype.type(c))
 

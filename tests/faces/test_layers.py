@@ -1,7 +1,6 @@
 """Each layer, as it is read from a small made-up graph, against ONNX Runtime."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -41,7 +40,7 @@ def run(*steps, before=(), constants=()):
     )
     graph = helper.make_graph(nodes, "made up", first, last, tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
     answer = session.run(None, {"x0": X.transpose(2, 0, 1)[None]})[0][0]
     return np.moveaxis(answer, 0, -1), conversion.layers_of(graph)
 

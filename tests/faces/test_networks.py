@@ -8,7 +8,6 @@ import threading
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from matplotlib import cbook
 from PIL import Image
@@ -28,7 +27,7 @@ def onnx_runtime(file, image):
     for value in (model.graph.input[0], *model.graph.output):
         value.type.tensor_type.ClearField("shape")
     del model.graph.value_info[:]
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
     return session.run(
         None, {model.graph.input[0].name: np.float32(image).transpose(2, 0, 1)[None]}
     )
@@ -158,6 +157,7 @@ attempt(True), attempt(False), attempt(False), attempt(False)
         environment = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hub"),
+            "HF_HUB_ETAG_TIMEOUT": "10",  # An inherited one can be too long for a socket.
             "XDG_CACHE_HOME": str(tmp_path),
             "JAXFACE_MODEL_DIR": "",
             "no_proxy": "127.0.0.1",

@@ -22,7 +22,7 @@ X, Y, NEW = blobs([20, 30, 10])
 
 
 def exact(x, y, c=1.0, sample_weight=None, **options):
-    peer = LogisticRegression(C=c, solver="newton-cg", tol=1e-10, max_iter=1000, **options)
+    peer = LogisticRegression(alpha=1 / c, solver="newton-cg", tol=1e-10, max_iter=1000, **options)
     return peer.fit(x.astype(float), y, sample_weight=sample_weight)
 
 

@@ -229,9 +229,3 @@ def test_an_accelerator_stores_no_gram_matrix_for_large_pairs():
     schedule = svm.Schedule(on_cpu=False, memory_budget=2**33)
     program = jax.jit(lambda x: svm.fit(x, y, kernel=RBF, schedule=schedule)).trace(x).jaxpr
     assert "f32[2101,5]" in str(program) and "2101,2101" not in str(program)
-
-
-@pytest.mark.skipif(jax.__version_info__ >= (0, 11), reason="this JAX has the fused kernel")
-def test_fused_names_the_version_that_it_needs():
-    with pytest.raises(ValueError, match=r"needs JAX 0\.11"):
-        svm.Schedule.default(fused=True)

@@ -70,7 +70,9 @@ def scratch_buffer(dtype: np.dtype) -> np.ndarray:
 def _program(dtype: np.dtype, length: int, width: int) -> Any:
     """Compiles ahead of time, so that a call runs at once even while a caller is being traced."""
     shapes = (length,), (2,), (7, _VARIABLES // width), (7, _VARIABLES)
-    batch = Batch(*map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype)))
+    batch = Batch(
+        *map(jax.ShapeDtypeStruct, shapes, (dtype, np.int32, np.int32, dtype), strict=True)
+    )
     # At its highest level, LLVM unrolls a short loop before it can vectorise it.
     short, long = {"xla_backend_optimization_level": 2}, {"xla_cpu_prefer_vector_width": 512}
     options: Any = short if width < STRETCH else long

@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any, Self
 
-import jax
-
 from jaxface._host import chunks, devices
 
 
@@ -15,16 +13,12 @@ class Schedule:
     Attributes:
         on_cpu: Whether to solve a few problems at a time, or as many as fit in lockstep.
         memory_budget: Bytes for the Gram matrix, kernel caches and chunks.
-        fused: Whether working sets run in the Mosaic GPU kernel (Hopper, JAX 0.11 or newer).
+        fused: Whether working sets run in the Mosaic GPU kernel, which needs a Hopper card.
     """
 
     on_cpu: bool
     memory_budget: int
     fused: bool = False
-
-    def __post_init__(self) -> None:
-        if self.fused and jax.__version_info__ < (0, 11):
-            raise ValueError(f"fused=True needs JAX 0.11 or newer, not {jax.__version__}")
 
     @classmethod
     def default(

@@ -40,7 +40,7 @@ class Stored:
     index: AnyArray | None = None  # [n] into the matrix; None is all of it
     runs: Runs | None = None  # the same rows as `index`, but for padding
 
-    def take(self, index: AnyArray, runs: Runs | None = None) -> "Stored":
+    def take(self, index: AnyArray, runs: Runs | None = None) -> Stored:
         return Stored(self.matrix, self.scale[index], self.factor, self._outer(index), runs)
 
     def _outer(self, index: Any) -> Any:
@@ -93,7 +93,7 @@ class Computed:
     norms: AnyArray  # [n] squared
     scale: AnyArray  # [n]
 
-    def take(self, index: AnyArray, runs: Runs | None = None) -> "Computed":
+    def take(self, index: AnyArray, runs: Runs | None = None) -> Computed:
         return Computed(self.kernel, self.x[index], self.norms[index], self.scale[index])
 
     def block(self, rows: Any, columns: Any) -> AnyArray:

@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     upper: AnyArray  # [n]
     total: AnyArray  # a scalar
 
-    def take(self, index: Any) -> "Problem":
+    def take(self, index: Any) -> Problem:
         """Returns some of the variables, or some problems of a batch."""
         return Problem(self.linear[index], self.lower[index], self.upper[index], self.total)
 
