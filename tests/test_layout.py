@@ -1,6 +1,8 @@
 """Imports run one way, and pure modules never import the host's machinery."""
 
 import ast
+import importlib
+import inspect
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,10 @@ def test_pure_modules_import_no_host_machinery():
     pure = [pair for pair in imports() if any(f"{pair[0]}.".startswith(f"{p}.") for p in PURE)]
     assert len(pure) > 20
     assert not [pair for pair in pure if {"_host", "_backend"} & set(pair[1].split("."))]
+
+
+@pytest.mark.parametrize("name", ["svm", "softmax", "pca", "faces", "io", "recognizer"])
+def test_public_functions_have_signatures_that_jit_can_read(name):
+    """A signature evaluates the annotations, so one that only mypy can resolve raises."""
+    functions = inspect.getmembers(importlib.import_module(f"jaxface.{name}"), inspect.isfunction)
+    assert [inspect.signature(function) for _, function in functions]

@@ -35,7 +35,8 @@ def fit(
     tol: Any = None,
     max_steps: int | None = None,
     warm_start: Classifier | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    # Quoted, since jit evaluates the annotations and optax is loaded only when it is used.
+    optimizer: "optax.GradientTransformation | None" = None,  # noqa: UP037
     batch_size: int = 256,
     epochs: int = 10,
     key: jax.Array | None = None,
