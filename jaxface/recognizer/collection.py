@@ -71,9 +71,8 @@ def _without_clashes(samples: Samples, chosen: np.ndarray) -> np.ndarray:
 def _require_different_people(photos: Dataset, embeddings: np.ndarray) -> None:
     """Refuses names that were taken from files if they seem to be captions, such as beach.jpg."""
     other, likeness = similarity.nearest(embeddings, embeddings, np.arange(len(embeddings)))
-    for i in np.flatnonzero((likeness > SURELY_ONE_PERSON) & (photos.y != photos.y[other]))[
-        :1
-    ].tolist():
+    has_two_names = (likeness > SURELY_ONE_PERSON) & (photos.y != photos.y[other])
+    for i in np.flatnonzero(has_two_names)[:1].tolist():
         raise ValueError(
             f"{photos.sources[i]} and {photos.sources[other[i]]} show one person, so these files "
             "do not seem to be named after people; put each person's photos in a folder, or pass "
